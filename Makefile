@@ -1,0 +1,40 @@
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/.ready
+# Source-only packages take minutes to build, so their wheels outlive the checkout.
+WHEELS ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/pyg_spectral/wheels
+ABI = $(shell $(BIN)/python -c "import sys, torch; print(sys.implementation.cache_tag + '-torch-' + torch.__version__)")
+SPARSE := .venv/built/torch-scatter .venv/built/torch-sparse
+RIVALS := $(SPARSE) .venv/built/torch-cluster
+search_path = PYTHONPATH=$(shell echo $(abspath $(1)) | tr ' ' :)
+
+.PHONY: quickstart test test-sparse bench
+
+quickstart: $(READY)
+	$(BIN)/python examples/quickstart.py
+
+test: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports
+	$(BIN)/mypy
+	$(BIN)/pytest -q
+
+test-sparse: $(SPARSE)
+	$(call search_path,$(SPARSE)) $(BIN)/python -c "import torch_geometric.typing as t; assert t.WITH_TORCH_SPARSE and t.WITH_TORCH_SCATTER"
+	$(call search_path,$(SPARSE)) $(BIN)/pytest -q
+
+bench: $(RIVALS)
+	$(call search_path,$(RIVALS)) $(BIN)/python -m benchmarks $(ARGS)
+
+$(READY): pyproject.toml requirements-dev.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install -q -r requirements-dev.txt
+	touch $@
+
+# Each goes in a folder of its own, so that `make test` still runs without it.
+.venv/built/%: $(READY)
+	$(BIN)/pip install -q "setuptools>=77" wheel ninja
+	wheels="$(WHEELS)/$(ABI)/$*"; ls "$$wheels"/*.whl >/dev/null 2>&1 || \
+	  PATH="$(abspath $(BIN)):$$PATH" $(BIN)/pip wheel -q --no-build-isolation --no-deps -w "$$wheels" $*; \
+	  rm -rf $@ && $(BIN)/pip install -q --no-deps --target $@ "$$wheels"/*.whl

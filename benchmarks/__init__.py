@@ -1,0 +1,1 @@
+"""Speed and memory beside the rivals. Run `python -m benchmarks --help`."""

@@ -1,0 +1,56 @@
+"""`ChebConv` against PyG's."""
+
+import itertools
+from pathlib import Path
+
+import torch
+import torch_geometric.nn as pyg
+from torch import Tensor, nn
+from torch_geometric.utils import to_undirected
+
+from benchmarks import inputs
+from benchmarks.harness import Race, Work, forward_backward
+from pyg_spectral.nn import ChebConv
+from pyg_spectral.utils import knn_graph
+
+
+def twins(*sizes: int) -> tuple[nn.Module, nn.Module]:
+    ours, theirs = ChebConv(*sizes), pyg.ChebConv(*sizes)
+    ours.load_state_dict(theirs.state_dict())
+    return ours, theirs
+
+
+def fixed_graph(title: str, x: Tensor, graph: tuple, width: int, K: int, target: float) -> Race:
+    grad = torch.randn(*x.shape[:-1], width)
+    ours, theirs = (forward_backward(c, x, grad, *graph) for c in twins(x.size(-1), width, K))
+    title = f"ChebConv {x.size(-1):,} to {width}, K = {K}, {title}"
+    return Race(title, ours, {"PyG": (theirs, target)})
+
+
+def large(data: Path | None) -> Race:
+    x, graph = torch.randn(200_000, 32, requires_grad=True), knn_graph(inputs.points(), 8)
+    race = fixed_graph("8-NN graph of 200,000 points", x, graph, 32, 6, target=12)
+    race.memory_targets = {"PyG": 3}
+    return race
+
+
+def cora(data: Path | None) -> Race:
+    name, x, edge_index = inputs.cora(data)
+    return fixed_graph(name, x, (edge_index,), 16, 3, target=5)
+
+
+def changing(data: Path | None) -> Race:
+    x, grad = torch.randn(1600, 64, requires_grad=True), torch.randn(1600, 64)
+    first_nodes = torch.arange(0, 1600, 25).repeat_interleave(54)  # 64 graphs, mean degree 4
+    batches = [to_undirected(torch.randint(25, (2, 64 * 54)) + first_nodes) for _ in range(300)]
+
+    def on_new_batches(conv: nn.Module) -> Work:
+        works = itertools.cycle([forward_backward(conv, x, grad, edges) for edges in batches])
+        return lambda: next(works)()
+
+    ours, theirs = map(on_new_batches, twins(64, 64, 3))
+    title = "ChebConv 64 to 64, K = 3, a new 1,600-node batch each call"
+    return Race(title, ours, {"PyG": (theirs, 2)}, rounds=250)
+
+
+RACES = {"cheb-large": large, "cheb-cora": cora, "cheb-changing": changing}

@@ -1,0 +1,81 @@
+"""Races, and how one process measures them."""
+
+import ctypes
+import gc
+import re
+import statistics
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+OURS = "pyg_spectral"
+Work = Callable[[], object]
+
+
+def assert_close(ours: object, theirs: object) -> None:
+    """Compare lists of tensors, each to 1e-4 of its largest entry."""
+    for mine, other in zip(ours, theirs, strict=True):
+        torch.testing.assert_close(
+            mine, other, rtol=0, atol=1e-4 * float(other.detach().abs().max())
+        )
+
+
+@dataclass
+class Race:
+    """Contestants that do the same work, and the speed-up that we aim for over each rival."""
+
+    title: str
+    ours: Work
+    rivals: dict[str, tuple[Work, float | None]]
+    agree: Callable[[object, object], None] = assert_close
+    rounds: int = 7
+    memory_targets: dict[str, float] = field(default_factory=dict)  # by rival: its peak over ours
+
+    @property
+    def contestants(self) -> dict[str, Work]:
+        return {OURS: self.ours, **{name: work for name, (work, _) in self.rivals.items()}}
+
+
+def median_seconds(race: Race) -> dict[str, float]:
+    """Check that all agree, then time them in turns, so that a drifting machine slows all alike."""
+    ours = race.ours()
+    for work, _ in race.rivals.values():
+        race.agree(ours, work())
+    del ours
+    seconds: dict[str, list[float]] = {name: [] for name in race.contestants}
+    for _ in range(1 + race.rounds):
+        for name, work in race.contestants.items():
+            start = time.perf_counter()
+            work()
+            seconds[name].append(time.perf_counter() - start)
+    return {name: statistics.median(times[1:]) for name, times in seconds.items()}
+
+
+def peak_bytes(work: Work) -> int:
+    """Return how far three calls, the first included, raise resident memory. Needs glibc Linux."""
+
+    def status(key: str) -> int:
+        return 1024 * int(re.search(rf"{key}:\s+(\d+)", Path("/proc/self/status").read_text())[1])
+
+    gc.collect()
+    ctypes.CDLL(None).malloc_trim(0)
+    Path("/proc/self/clear_refs").write_text("5")  # resets the high-water mark
+    before = status("VmRSS")
+    for _ in range(3):
+        work()
+    return status("VmHWM") - before
+
+
+def forward_backward(layer: nn.Module, x: Tensor, grad: Tensor, *graph: object) -> Work:
+    def work() -> list[Tensor]:
+        x.grad = None
+        layer.zero_grad()
+        out = layer(x, *graph)
+        out.backward(grad)
+        return [out.detach(), *(t.grad for t in (x, *layer.parameters()) if t.requires_grad)]
+
+    return work

@@ -1,0 +1,52 @@
+"""The benchmarks' data: real where a folder is given, else generated at the same size."""
+
+import shutil
+import tempfile
+from pathlib import Path
+
+import torch
+from torch import Tensor
+from torch_geometric.datasets import Planetoid
+from torch_geometric.utils import to_undirected
+
+
+def gowalla(data: Path | None) -> tuple[str, Tensor]:
+    """Return a name and `[2, E]` user-item pairs."""
+    if data is not None:
+        lines = (data / "gowalla" / "train.txt").read_text().splitlines()
+        lists = [[int(word) for word in line.split()] for line in lines]
+        return "Gowalla", torch.tensor(
+            [(ids[0], i) for ids in lists for i in ids[1:]]
+        ).t().contiguous()
+    generator = torch.Generator().manual_seed(0)
+    sides = [
+        torch.multinomial(
+            torch.empty(n).log_normal_(0, 1, generator=generator),
+            812_000,
+            True,
+            generator=generator,
+        )
+        for n in (29_858, 40_981)
+    ]
+    return "generated, Gowalla's size", torch.stack(sides).unique(dim=1)
+
+
+def mirrored(pairs: Tensor) -> tuple[Tensor, int]:
+    """Return the undirected graph of user-item pairs, users first, and its node count."""
+    edges = torch.stack([pairs[0], pairs[1] + pairs[0].max() + 1])
+    return torch.cat([edges, edges.flip(0)], dim=1), int(edges.max()) + 1
+
+
+def cora(data: Path | None) -> tuple[str, Tensor, Tensor]:
+    """Return a name, features and edges."""
+    if data is None:
+        x = (torch.rand(2708, 1433) < 0.013).float()
+        return "generated, Cora's size", x, to_undirected(torch.randint(2708, (2, 5278)))
+    with tempfile.TemporaryDirectory() as folder:
+        shutil.copytree(data / "planetoid/Cora/raw", Path(folder, "Cora/raw"))
+        graph = Planetoid(folder, "Cora")[0]
+    return "Cora", graph.x, graph.edge_index
+
+
+def points() -> Tensor:
+    return torch.rand(200_000, 3, generator=torch.Generator().manual_seed(0))

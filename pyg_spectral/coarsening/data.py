@@ -1,0 +1,83 @@
+"""A graph that carries its own hierarchy through PyG's loaders and data sets."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch_geometric.data import Data
+
+from pyg_spectral.coarsening.hierarchy import Hierarchy
+
+_LEVEL_KEY = re.compile(r"(cluster|coarse_edge_index|coarse_edge_weight)_(\d+)")
+
+
+def _is_hierarchy_key(key: str) -> bool:
+    return key == "level_sizes" or _LEVEL_KEY.fullmatch(key) is not None
+
+
+def graph_attributes(data: Data) -> dict[str, Any]:
+    """Return the attributes that describe whole graphs, and so hold at every level.
+
+    Like PyG, this goes by length. A value with one row per graph is a graph's even where that is
+    also the number of nodes or edges.
+    """
+    num_graphs = len(data.ptr) - 1 if "ptr" in data else 1
+    counts = {data.num_nodes, data.num_edges} - {num_graphs}
+
+    def is_graph_level(key: str, value: Any) -> bool:
+        if "index" in key or key.startswith("edge_") or key in ("face", "adj_t", "lambda_max"):
+            return False
+        has_rows = isinstance(value, list | tuple) or getattr(value, "ndim", 0) > 0
+        return not (has_rows and len(value) in counts)
+
+    return {key: value for key, value in data.items() if is_graph_level(key, value)}
+
+
+class CoarsenedData(Data):
+    """`Data` with a hierarchy, as `Coarsen` returns it. A batch has the graphs' joint hierarchy.
+
+    The levels lie in flat keys (`level_sizes`, `cluster_0`, `coarse_edge_index_1`,
+    `coarse_edge_weight_1`, ...), because PyG can offset and slice nothing else.
+    """
+
+    @classmethod
+    def from_hierarchy(
+        cls, attributes: Mapping[str, Any], hierarchy: Hierarchy, level: int = 0
+    ) -> "CoarsenedData":
+        """Join the attributes of a graph at `level` with the levels above it."""
+        data = cls(
+            **{key: value for key, value in attributes.items() if not _is_hierarchy_key(key)}
+        )
+        if (data.x is None and data.pos is None) or "num_nodes" in data:
+            data.num_nodes = hierarchy.sizes[level]
+        data.level_sizes = hierarchy.level_sizes[:, level:]
+        for step in range(1, hierarchy.levels - level + 1):
+            data[f"cluster_{step - 1}"] = hierarchy.cluster(level + step - 1)
+            graph = hierarchy.graph(level + step)
+            data[f"coarse_edge_index_{step}"], data[f"coarse_edge_weight_{step}"] = graph
+        return data
+
+    @property
+    def hierarchy(self) -> Hierarchy:
+        """The hierarchy of this graph or batch. Each read checks it anew, so keep the result."""
+        above = range(1, self.level_sizes.size(1))
+        coarsened = int(self.level_sizes[:, 0].sum())
+        if self.num_nodes != coarsened:
+            raise ValueError(
+                f"The graph had {coarsened} nodes when it was coarsened and now has "
+                f"{self.num_nodes}; apply Coarsen after the transforms that change the graph"
+            )
+        finest = self.adj_t if self.edge_index is None else self.edge_index
+        graphs = [(self[f"coarse_edge_index_{i}"], self[f"coarse_edge_weight_{i}"]) for i in above]
+        clusters = [self[f"cluster_{i - 1}"] for i in above]
+        return Hierarchy([(finest, self.edge_weight), *graphs], clusters, self.level_sizes)
+
+    def __inc__(self, key: str, value: Any, *args: Any, **kwargs: Any) -> Any:
+        match = _LEVEL_KEY.fullmatch(key)
+        if match is None or match[1] == "coarse_edge_weight":
+            return super().__inc__(key, value, *args, **kwargs)
+        return int(self.level_sizes[:, int(match[2]) + (match[1] == "cluster")].sum())
+
+
+torch.serialization.add_safe_globals([CoarsenedData])

@@ -1,0 +1,151 @@
+"""Greedy Graclus matching and the contraction of its clusters."""
+
+import numpy as np
+import torch
+from scipy.sparse import csr_array
+from torch import Tensor
+from torch_geometric.typing import OptTensor
+
+from pyg_spectral.coarsening.hierarchy import MAX_LEVELS, Hierarchy
+from pyg_spectral.graph import Graph, GraphOperator, host
+from pyg_spectral.graph.checks import check_count, check_integers, first_true
+from pyg_spectral.graph.normalization import degree
+from pyg_spectral.kernels.cpu import building
+
+
+def coarsen(
+    edge_index: Graph,
+    edge_weight: OptTensor = None,
+    levels: int = 1,
+    num_nodes: int | None = None,
+    seed: int = 0,
+) -> Hierarchy:
+    """Coarsen a graph `levels` times, by a factor of up to two each time.
+
+    Each level visits the nodes (first in an order drawn from `seed`, then by rising weighted
+    degree) and pairs each free one with its free neighbour of the best `normalized_cut` score.
+    Matching ignores direction. Coarse weights are sums; the weight inside a cluster counts in
+    later degrees, but is not in the coarse graphs. No gradient reaches the weights.
+
+    Example:
+        >>> from pyg_spectral.utils import grid_graph
+        >>> coarsen(*grid_graph(8), levels=2).sizes
+        [64, 34, 19]
+    """
+    levels = check_count(levels, "levels", most=MAX_LEVELS)
+    graph = GraphOperator(edge_index, edge_weight, num_nodes)
+    matrix, weight = _read(graph)
+    undirected = _undirected(matrix)
+    degrees, order = _degrees(undirected), _shuffled(graph.num_nodes, seed)
+    graphs, clusters = [(graph.pattern.edge_index.long(), weight)], []
+    for level in range(levels):
+        if level > 0:
+            order = torch.from_numpy(degrees).argsort(stable=True).numpy()
+        cluster = _match(undirected, degrees, order)
+        degrees = np.bincount(cluster, degrees).astype(np.float64)
+        coarse = _contract(matrix, cluster, len(degrees))
+        undirected = coarse if undirected is matrix else _undirected(coarse)
+        matrix = coarse
+        graphs.append(host.from_scipy(coarse, like=weight))
+        clusters.append(torch.from_numpy(cluster).to(graph.device, torch.long))
+    return Hierarchy(graphs, clusters, [*map(len, clusters), len(degrees)])
+
+
+def graclus(
+    edge_index: Graph,
+    weight: OptTensor = None,
+    num_nodes: int | None = None,
+    seed: int = 0,
+    order: OptTensor = None,
+) -> Tensor:
+    """Return each node's cluster, numbered from 0, after one level of `coarsen`.
+
+    Args:
+        edge_index: The graph.
+        weight: Edge weights, which are scored here by `normalized_cut`.
+        num_nodes: The node count.
+        seed: Draws the order of the visits.
+        order: The nodes in the order of the visits, in place of a random one.
+
+    Example:
+        >>> edges, weight = torch.tensor([[0, 1, 2], [3, 2, 3]]), torch.tensor([1.0, 5.0, 1.0])
+        >>> graclus(edges, weight, order=torch.arange(4))
+        tensor([0, 1, 1, 0])
+    """
+    graph = GraphOperator(edge_index, weight, num_nodes)
+    if order is None:
+        visits = _shuffled(graph.num_nodes, seed)
+    else:
+        check_integers(order, "order")
+        visits = host.to_array(order.long())
+        if visits.ndim != 1 or not np.array_equal(np.sort(visits), np.arange(graph.num_nodes)):
+            raise ValueError(f"'order' must list each of the {graph.num_nodes} nodes once")
+    matrix = _undirected(_read(graph)[0])
+    return torch.from_numpy(_match(matrix, _degrees(matrix), visits)).to(graph.device, torch.long)
+
+
+def normalized_cut(
+    edge_index: Graph, edge_weight: OptTensor = None, num_nodes: int | None = None
+) -> Tensor:
+    """Return `w_ij (1/d_i + 1/d_j)` for each edge of an undirected graph, by weighted degrees.
+
+    Example:
+        >>> path = torch.tensor([[0, 1, 1, 2], [1, 0, 2, 1]])
+        >>> normalized_cut(path, torch.tensor([1.0, 1.0, 3.0, 3.0]))
+        tensor([1.2500, 1.2500, 1.7500, 1.7500])
+    """
+    graph = GraphOperator(edge_index, edge_weight, num_nodes)
+    weight, (offsets, columns, order) = _checked_weights(graph), graph.pattern.rows(0)
+    degrees = host.to_array(degree(graph.pattern.edge_index[0], weight, graph.num_nodes))
+    arrays = map(host.to_array, (offsets, columns, weight[order]))
+    scores = torch.empty_like(weight)
+    scores[order] = torch.from_numpy(building.cut_scores(*arrays, _inverse(degrees))).to(weight)
+    return scores
+
+
+def _checked_weights(graph: GraphOperator) -> Tensor:
+    weight = graph.weights().detach()
+    if weight.numel() > 0 and weight.min() < 0:
+        edge = first_true(weight < 0)
+        raise ValueError(
+            f"Edge {edge} has weight {float(weight[edge])}; Graclus needs weights >= 0"
+        )
+    return weight
+
+
+def _read(graph: GraphOperator) -> tuple[csr_array, Tensor]:
+    weight = _checked_weights(graph).clone()
+    return host.to_scipy(graph.pattern.edge_index, weight, graph.num_nodes), weight
+
+
+def _undirected(matrix: csr_array) -> csr_array:
+    return matrix if host.is_symmetric(matrix) else (matrix + matrix.T) / 2
+
+
+def _degrees(matrix: csr_array) -> np.ndarray:
+    return (matrix @ np.ones(matrix.shape[1], matrix.dtype)).astype(np.float64)
+
+
+def _inverse(degrees: np.ndarray) -> np.ndarray:
+    return np.divide(1, degrees, out=np.zeros(len(degrees)), where=degrees > 1e-300, dtype=float)
+
+
+def _shuffled(num_nodes: int, seed: int) -> np.ndarray:
+    # NumPy freezes the stream of `RandomState`, so a seed means the same in every version.
+    return np.random.RandomState(check_count(seed, "seed", most=2**32 - 1)).permutation(num_nodes)
+
+
+def _match(matrix: csr_array, degrees: np.ndarray, order: np.ndarray) -> np.ndarray:
+    scores = building.cut_scores(matrix.indptr, matrix.indices, matrix.data, _inverse(degrees))
+    return building.match_greedily(matrix.indptr, matrix.indices, scores, order)
+
+
+def _contract(matrix: csr_array, cluster: np.ndarray, size: int) -> csr_array:
+    """Sum the weights between different clusters."""
+    for _ in range(2):  # Rename the columns and transpose, which also sorts.
+        parts = matrix.data, cluster.take(matrix.indices), matrix.indptr
+        matrix = csr_array(parts, shape=(matrix.shape[0], size)).T.tocsr()
+    matrix.sum_duplicates()
+    matrix.data[host.row_of_entries(matrix) == matrix.indices] = 0
+    matrix.eliminate_zeros()
+    return matrix

@@ -1,0 +1,185 @@
+"""A graph at several resolutions."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from pyg_spectral.graph.checks import check_count, check_integers, check_range, first_true
+from pyg_spectral.graph.formats import read_edges
+from pyg_spectral.graph.modes import lasting
+from pyg_spectral.graph.normalization import weights_or_ones
+
+MAX_LEVELS = 64
+_MAX_TREE_SIZE = 1 << 28
+
+
+class Hierarchy(torch.nn.Module):
+    """The graphs of levels 0 to `levels`, and the clusters that join them. `coarsen` makes one.
+
+    It is a module so that a model which holds it moves it with `.to()` and stores it in its
+    `state_dict`. Loading a state replaces the whole hierarchy, whatever its sizes. The tensors
+    that it returns are its own: read them, do not edit them.
+
+    Args:
+        graphs: `(edge_index, edge_weight)` for each level.
+        clusters: For each level but the last, each node's parent.
+        sizes: The node count of each level, or one such row for each graph of a batch.
+    """
+
+    level_sizes: Tensor
+
+    def __init__(
+        self,
+        graphs: Sequence[tuple[Tensor, Tensor | None]],
+        clusters: Sequence[Tensor],
+        sizes: Sequence[int] | Tensor,
+    ) -> None:
+        super().__init__()
+        self._fill(graphs, clusters, sizes)
+
+    def _fill(
+        self,
+        graphs: Sequence[tuple[Tensor, Tensor | None]],
+        clusters: Sequence[Tensor],
+        sizes: Sequence[int] | Tensor,
+    ) -> None:
+        table = torch.atleast_2d(torch.as_tensor(sizes))
+        check_integers(table, "sizes")
+        totals = [check_count(total, "sizes") for total in table.sum(0).tolist()]
+        if not len(graphs) == len(clusters) + 1 == len(totals):
+            raise ValueError(
+                f"{len(totals)} sizes need as many graphs and one cluster vector fewer "
+                f"(got {len(graphs)} and {len(clusters)})"
+            )
+        state = {"level_sizes": table.to(graphs[0][0].device)}
+        for level, graph in enumerate(graphs):
+            edge_index, weight = read_edges(*graph)
+            check_range(edge_index, totals[level], f"edge_index of level {level}")
+            if weight is None:
+                weight = weights_or_ones(edge_index, None, torch.get_default_dtype())
+            state[f"edge_index_{level}"], state[f"edge_weight_{level}"] = edge_index, weight
+        for level, cluster in enumerate(clusters):
+            _check_cluster(cluster, level, totals[level], totals[level + 1])
+            state[f"cluster_{level}"] = cluster.long()
+        self._sizes = totals
+        self._buffers.clear()
+        with lasting():
+            self._buffers.update(
+                {k: t.clone() if t.is_inference() else t for k, t in state.items()}
+            )
+
+    @property
+    def sizes(self) -> list[int]:
+        """The number of real nodes at each level, the finest first."""
+        return list(self._sizes)
+
+    @property
+    def levels(self) -> int:
+        """The number of coarsening steps."""
+        return len(self._sizes) - 1
+
+    def graph(self, level: int) -> tuple[Tensor, Tensor]:
+        """Return a level's `(edge_index, edge_weight)`. Level 0 is the caller's graph."""
+        level = self._checked(level)
+        return getattr(self, f"edge_index_{level}"), getattr(self, f"edge_weight_{level}")
+
+    def cluster(self, level: int, steps: int = 1) -> Tensor:
+        """Return, for each node of `level`, its parent, or its ancestor `steps` levels up."""
+        level, steps = self._checked(level), check_count(steps, "steps")
+        if level + steps > self.levels:
+            raise ValueError(
+                f"Going {steps} up from level {level} needs {level + steps} levels, but the "
+                f"hierarchy has {self.levels}; coarsen with more levels"
+            )
+        if steps == 0:
+            return torch.arange(self._sizes[level], device=self.level_sizes.device)
+        cluster = getattr(self, f"cluster_{level}")
+        for above in range(level + 1, level + steps):
+            cluster = getattr(self, f"cluster_{above}").index_select(0, cluster)
+        return cluster
+
+    def batch(self, level: int) -> Tensor:
+        """Return the graph of each node of `level`, for a batch of different graphs."""
+        level = self._checked(level)
+        return torch.repeat_interleave(self.level_sizes[:, level], output_size=self._sizes[level])
+
+    def tree_order(self, level: int = 0) -> Tensor:
+        """Return the nodes of `level` in the ChebNet paper's padded binary-tree order.
+
+        Places 2i and 2i + 1 hold the children of place i on the next level, so pooling becomes
+        one-dimensional. Ids from `sizes[level]` up are fake nodes.
+        """
+        level = self._checked(level)
+        check_count(self._sizes[-1] << (self.levels - level), "padded size", most=_MAX_TREE_SIZE)
+        order = self.cluster(self.levels, steps=0)
+        for below in reversed(range(level, self.levels)):
+            cluster, nodes = self.cluster(below), self.cluster(below, steps=0)
+            if len(cluster) > 0 and cluster.bincount().max() > 2:
+                raise ValueError(f"Level {below} has a cluster of more than two nodes")
+            parents, children = cluster.sort(stable=True)
+            is_second = torch.searchsorted(parents, parents) != nodes
+            slots = order.new_full((len(order), 2), -1)
+            slots[parents, is_second.long()] = children
+            order = slots[order].flatten()
+            fake = order < 0
+            order = torch.where(fake, len(nodes) + fake.cumsum(0) - 1, order)
+        return order
+
+    def _checked(self, level: int) -> int:
+        return check_count(level, "level", most=self.levels)
+
+    def _restore(self, state: Mapping[str, Tensor]) -> None:
+        levels = range(state["level_sizes"].size(1))
+        graphs = [(state[f"edge_index_{i}"], state[f"edge_weight_{i}"]) for i in levels]
+        self._fill(graphs, [state[f"cluster_{i}"] for i in levels[:-1]], state["level_sizes"])
+
+    def _load_from_state_dict(
+        self,
+        state_dict: Mapping[str, Tensor],
+        prefix: str,
+        local_metadata: dict[str, Any],
+        strict: bool,
+        missing_keys: list[str],
+        *args: Any,
+    ) -> None:
+        dtype, device = self.graph(0)[1].dtype, self.level_sizes.device
+        state = {
+            key.removeprefix(prefix): t.to(
+                device, dtype if t.is_floating_point() else None, copy=True
+            )
+            for key, t in state_dict.items()
+            if key.startswith(prefix)
+        }
+        try:
+            self._restore(state)
+        except KeyError as error:
+            missing_keys.append(prefix + error.args[0])
+
+    def __getstate__(self) -> dict[str, Any]:
+        return dict(self._buffers)  # Tensors alone, for weights-only loading.
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__init__()
+        self._restore(state)
+
+    def extra_repr(self) -> str:
+        return f"sizes={self._sizes}"
+
+
+def _check_cluster(cluster: Tensor, level: int, num_nodes: int, num_clusters: int) -> None:
+    name = f"cluster of level {level}"
+    check_integers(cluster, name)
+    if cluster.shape != (num_nodes,) or num_clusters > num_nodes:
+        raise ValueError(
+            f"'{name}' must put {num_nodes} nodes in {num_clusters} clusters, none of them empty "
+            f"(got shape {list(cluster.shape)})"
+        )
+    check_range(cluster, num_clusters, name, "clusters")
+    empty = cluster.bincount(minlength=num_clusters) == 0
+    if empty.any():
+        raise ValueError(f"Node {first_true(empty)} of level {level + 1} has no child")
+
+
+torch.serialization.add_safe_globals([Hierarchy])

@@ -1,0 +1,107 @@
+"""Checks of user input. Those on tensors also compile under TorchScript."""
+
+import numbers
+
+import torch
+from torch import Tensor
+
+from pyg_spectral.graph.modes import values_are_readable
+
+INDEX_LIMIT = 2**31 - 2  # nodes or entries; the kernels index with int32
+
+
+def check_count(value: int, name: str, least: int = 0, most: int = INDEX_LIMIT) -> int:
+    """Return `value` as an int, if it is a whole number in range."""
+    if isinstance(value, Tensor) and value.numel() == 1:
+        value = value.item()
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+        raise TypeError(f"'{name}' must be an integer (got {value!r})")
+    if not least <= value <= most:
+        raise ValueError(f"'{name}' must be from {least} to {most:,} (got {value})")
+    return int(value)
+
+
+def check_integers(index: Tensor, name: str) -> None:
+    if index.is_floating_point() or index.is_complex() or index.dtype == torch.bool:
+        raise ValueError(f"'{name}' must hold integers (got {index.dtype})")
+
+
+def check_edge_shape(edge_index: Tensor, name: str = "edge_index") -> None:
+    if edge_index.dim() != 2 or edge_index.size(0) != 2:
+        raise ValueError(f"'{name}' must have shape [2, E] (got {list(edge_index.shape)})")
+    check_integers(edge_index, name)
+
+
+def check_range(index: Tensor, count: int, name: str, what: str = "nodes") -> None:
+    """Check that every index is in [0, count)."""
+    if values_are_readable() and index.numel() > 0:
+        low, high = torch.aminmax(index)
+        if int(low) < 0 or int(high) >= count:
+            culprit = int(low) if int(low) < 0 else int(high)
+            raise IndexError(f"'{name}' holds index {culprit}, but there are {count} {what}")
+
+
+def first_true(mask: Tensor) -> int:
+    return int(mask.nonzero()[0, 0])
+
+
+def all_finite(values: Tensor) -> bool:
+    if values.numel() == 0 or not values.is_floating_point():
+        return True
+    low, high = torch.aminmax(values.detach())
+    return float(low) > float("-inf") and float(high) < float("inf")
+
+
+def checked_weight(edge_index: Tensor, edge_weight: Tensor) -> Tensor:
+    """Return one finite real weight per edge, as a vector."""
+    num_edges = edge_index.size(1)
+    if edge_weight.dim() == 2 and edge_weight.size(1) == 1:
+        edge_weight = edge_weight.squeeze(1)
+    if edge_weight.dim() != 1 or edge_weight.size(0) != num_edges:
+        raise ValueError(
+            f"'edge_weight' must hold one number for each of the {num_edges} edges "
+            f"(got shape {list(edge_weight.shape)})"
+        )
+    if edge_weight.is_complex():
+        raise ValueError("'edge_weight' must be real")
+    check_device(edge_weight, edge_index, "edge_weight")
+    if values_are_readable() and not all_finite(edge_weight):
+        edge = first_true(~edge_weight.isfinite())
+        raise ValueError(
+            f"Edge {edge} ({int(edge_index[0, edge])} -> {int(edge_index[1, edge])}) has weight "
+            f"{float(edge_weight.detach()[edge])}, but weights must be finite"
+        )
+    return edge_weight
+
+
+def check_device(tensor: Tensor, edge_index: Tensor, name: str) -> None:
+    if tensor.device != edge_index.device:
+        raise ValueError(f"'{name}' is on {tensor.device}, but the graph is on {edge_index.device}")
+
+
+def check_signal(x: Tensor) -> None:
+    if x.dim() < 2:
+        raise ValueError(f"'x' must have shape [..., N, F] (got {list(x.shape)})")
+    if not (x.is_floating_point() or x.is_complex()):
+        raise TypeError(f"'x' must hold floating-point numbers (got {x.dtype})")
+    if x.layout != torch.strided:
+        raise TypeError("'x' must be dense; call x.to_dense()")
+
+
+def count_graphs(batch: Tensor, num_nodes: int) -> int:
+    """Check a batch vector and return its number of graphs, or a bound where it is unreadable."""
+    if batch.dim() != 1 or batch.size(0) != num_nodes:
+        raise ValueError(
+            f"'batch' must name a graph for each of the {num_nodes} nodes "
+            f"(got shape {list(batch.shape)})"
+        )
+    check_integers(batch, "batch")
+    if num_nodes == 0 or not values_are_readable():
+        return num_nodes
+    low, high = torch.aminmax(batch)
+    if int(low) < 0 or int(high) >= 1 << 27:
+        culprit = int(low) if int(low) < 0 else int(high)
+        raise IndexError(
+            f"'batch' holds index {culprit}, but graphs are numbered from 0 to 2^27 - 1"
+        )
+    return int(high) + 1

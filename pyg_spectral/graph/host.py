@@ -1,0 +1,45 @@
+"""Graphs as SciPy matrices, for the work that is done once and on the host."""
+
+import numpy as np
+import torch
+from scipy.sparse import csr_array
+from torch import Tensor
+
+from pyg_spectral import kernels
+from pyg_spectral.kernels.cpu.runtime import as_array
+
+
+def to_array(tensor: Tensor) -> np.ndarray:
+    """Return a tensor's numbers for reading only."""
+    return as_array(tensor.detach().cpu())
+
+
+def to_scipy(edge_index: Tensor, edge_weight: Tensor, num_nodes: int) -> csr_array:
+    """Return the matrix whose entry (i, j) sums the weights of the edges i -> j."""
+    source, target = to_array(edge_index)
+    return csr_array((to_array(edge_weight), (source, target)), shape=(num_nodes, num_nodes))
+
+
+def from_scipy(matrix: csr_array, like: Tensor) -> tuple[Tensor, Tensor]:
+    """Return a matrix's edges, with the device and dtype of `like`."""
+    edge_index = kernels.empty((2, matrix.nnz), torch.empty(0, dtype=torch.long, device="cpu"))
+    source, target = as_array(edge_index)
+    source[:], target[:] = row_of_entries(matrix), matrix.indices
+    return edge_index.to(like.device), torch.from_numpy(matrix.data).to(like, copy=True)
+
+
+def row_of_entries(matrix: csr_array) -> np.ndarray:
+    return matrix.tocoo(copy=False).row
+
+
+def is_symmetric(matrix: csr_array, tolerance: float = 0) -> bool:
+    """Tell whether a canonical matrix has its transpose's entries, to a relative tolerance."""
+    transpose = matrix.T.tocsr()
+    return (
+        np.array_equal(matrix.indptr, transpose.indptr)
+        and np.array_equal(matrix.indices, transpose.indices)
+        and (
+            np.array_equal(matrix.data, transpose.data)
+            or np.allclose(matrix.data, transpose.data, rtol=tolerance, atol=0)
+        )
+    )

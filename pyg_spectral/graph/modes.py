@@ -1,0 +1,45 @@
+"""The ways in which torch may be running us, and what each allows."""
+
+import contextlib
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+
+
+def values_are_readable() -> bool:
+    """Tell whether code may branch on a tensor's values."""
+    if torch.jit.is_scripting():
+        return True
+    else:  # TorchScript skips this branch only if it is one.
+        return not (
+            torch.compiler.is_compiling()
+            or torch.jit.is_tracing()
+            or torch._C._are_functorch_transforms_active()
+        )
+
+
+def kernels_are_usable() -> bool:
+    """Tell whether work may be done out of torch's sight, where no tracer or tangent follows."""
+    return values_are_readable() and forward_ad._current_level < 0
+
+
+def needs_grad(*tensors: Tensor | None) -> bool:
+    return torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in tensors)
+
+
+@contextlib.contextmanager
+def lasting() -> Iterator[None]:
+    """Make constants that outlive this call: ones made in inference mode would break training."""
+    with torch.inference_mode(False), torch.no_grad():
+        yield
+
+
+def working_dtype(x: Tensor) -> torch.dtype:
+    """Return the real dtype in which sums over `x` are taken: half types use float32."""
+    return torch.float64 if x.dtype in [torch.float64, torch.complex128] else torch.float32
+
+
+def widened(x: Tensor) -> Tensor:
+    return x.to(torch.promote_types(x.dtype, torch.float32))

@@ -1,0 +1,148 @@
+"""The entries of normalised adjacencies and Laplacians, one for each input edge, in input order.
+
+All of it is differentiable and compiles under TorchScript, so it serves every route of a layer.
+"""
+
+import torch
+from torch import Tensor
+from torch_geometric.typing import OptTensor
+
+from pyg_spectral.graph.checks import all_finite, check_device, count_graphs, first_true
+from pyg_spectral.graph.modes import values_are_readable
+
+DEFAULT_NORMALIZATION = "sym"
+
+
+def check_normalization(normalization: str | None) -> None:
+    if normalization not in (None, "sym", "rw"):
+        raise ValueError(f"'normalization' must be None, 'sym' or 'rw' (got {normalization!r})")
+
+
+def weights_or_ones(edge_index: Tensor, edge_weight: OptTensor, dtype: torch.dtype) -> Tensor:
+    if edge_weight is None:
+        return torch.ones(edge_index.size(1), dtype=dtype, device=edge_index.device)
+    return edge_weight.to(dtype)
+
+
+def degree(index: Tensor, weight: Tensor, num_nodes: int) -> Tensor:
+    total = weight.new_zeros(num_nodes).index_add(0, index, weight)
+    if values_are_readable() and not all_finite(total):
+        raise ValueError(f"The weights of node {first_true(~total.isfinite())} sum to infinity")
+    return total
+
+
+def inverse_root(degrees: Tensor) -> Tensor:
+    """Return `degrees ** -0.5`, with value and gradient 0 at degree 0."""
+    if values_are_readable() and bool((degrees < 0).any()):
+        node = first_true(degrees < 0)
+        raise ValueError(
+            f"Node {node} has weighted degree {float(degrees.detach()[node])}, "
+            "but symmetric normalisation needs degrees of at least 0"
+        )
+    isolated = degrees == 0
+    return degrees.masked_fill(isolated, 1).rsqrt().masked_fill(isolated, 0)
+
+
+def adjacency_entries(
+    source: Tensor, target: Tensor, weight: Tensor, size: tuple[int, int], bipartite: bool
+) -> Tensor:
+    """Return `D^-1/2 A D^-1/2` by incoming weight, as `gcn_norm`, or by each side's own degrees."""
+    target_scale = inverse_root(degree(target, weight, size[1]))
+    source_scale = inverse_root(degree(source, weight, size[0])) if bipartite else target_scale
+    return source_scale.index_select(0, source) * weight * target_scale.index_select(0, target)
+
+
+def laplacian_entries(
+    edge_index: Tensor, weight: Tensor, num_nodes: int, normalization: str | None
+) -> tuple[Tensor, Tensor]:
+    """Return the Laplacian's entry for each edge, and its diagonal.
+
+    As in `get_laplacian`, degrees sum the outgoing weights and self-loops count for nothing.
+    """
+    source, target = edge_index[0], edge_index[1]
+    weight = weight.masked_fill(source == target, 0)
+    degrees = degree(source, weight, num_nodes)
+    if normalization is None:
+        return -weight, degrees
+    if normalization == "sym":
+        scale = inverse_root(degrees)
+        weight = scale.index_select(0, source) * weight * scale.index_select(0, target)
+    else:
+        weight = weight / degrees.masked_fill(degrees == 0, float("inf")).index_select(0, source)
+    return -weight, torch.ones_like(degrees)
+
+
+def rescaled_entries(
+    edge_index: Tensor, entries: Tensor, diagonal: Tensor, lambda_max: OptTensor, batch: OptTensor
+) -> tuple[Tensor, Tensor]:
+    """Turn a Laplacian's entries and diagonal into those of `2 L / lambda_max - I`."""
+    source, num_graphs = edge_index[0], 1
+    if batch is not None:
+        num_graphs = count_graphs(batch, diagonal.size(0))
+        check_device(batch, edge_index, "batch")
+        batch = batch.long()
+    if lambda_max is None:
+        bound = 2 * _largest_entry(source, entries, diagonal, batch, num_graphs)
+    else:
+        bound = lambda_max.to(device=diagonal.device, dtype=diagonal.dtype).reshape(-1)
+        _check_bound(bound, source, entries, diagonal, batch, num_graphs)
+    scale = 2 / bound.masked_fill(bound == 0, 2)  # Any bound serves a Laplacian that is all zero.
+    if batch is None or scale.size(0) == 1:
+        return entries * scale, diagonal * scale - 1
+    scale = scale.index_select(0, batch)
+    return entries * scale.index_select(0, source), diagonal * scale - 1
+
+
+def with_loops(edge_index: Tensor, num_nodes: int) -> Tensor:
+    """Append the diagonal's positions to a list of edges."""
+    nodes = torch.arange(num_nodes, dtype=edge_index.dtype, device=edge_index.device)
+    return torch.cat([edge_index, nodes.expand(2, -1)], dim=1)
+
+
+def loops_last(edge_index: Tensor, entries: Tensor, diagonal: Tensor) -> tuple[Tensor, Tensor]:
+    """List a Laplacian as PyG does: the edges that are no self-loops, then the diagonal."""
+    kept = edge_index[0] != edge_index[1]
+    return with_loops(edge_index[:, kept], diagonal.size(0)), torch.cat([entries[kept], diagonal])
+
+
+def _largest_entry(
+    source: Tensor, entries: Tensor, diagonal: Tensor, batch: OptTensor, num_graphs: int
+) -> Tensor:
+    """Return each graph's largest entry, or one number for a single graph."""
+    if diagonal.size(0) == 0:
+        return diagonal.new_zeros(1)
+    # Only a negative weight can put the largest entry off the diagonal.
+    signed = not values_are_readable() or bool((entries > 0).any())
+    candidates = torch.cat([diagonal, entries]) if signed else diagonal
+    if batch is None:
+        return candidates.max().reshape(1)
+    owner = torch.cat([batch, batch.index_select(0, source)]) if signed else batch
+    return diagonal.new_zeros(num_graphs).scatter_reduce(0, owner, candidates, "amax")
+
+
+def _check_bound(
+    bound: Tensor,
+    source: Tensor,
+    entries: Tensor,
+    diagonal: Tensor,
+    batch: OptTensor,
+    num_graphs: int,
+) -> None:
+    count = bound.size(0)
+    if count != 1 and batch is None:
+        raise ValueError(f"'lambda_max' holds {count} values, so 'batch' must say whose they are")
+    if not values_are_readable():
+        return
+    if count != 1 and count < num_graphs:
+        raise ValueError(f"'lambda_max' holds {count} values, but 'batch' has {num_graphs} graphs")
+    wrong = ~(bound.isfinite() & (bound > 0))
+    if bool(wrong.any()):
+        # 0 is the true value for a graph without edges, and `LaplacianLambdaMax` stores it.
+        largest = _largest_entry(source, entries, diagonal, None if count == 1 else batch, count)
+        wrong = wrong & ~((bound == 0) & (largest == 0))
+    if bool(wrong.any()):
+        graph = first_true(wrong)
+        raise ValueError(
+            f"'lambda_max' must be positive and finite (got {float(bound.detach()[graph])} "
+            f"for graph {graph})"
+        )

@@ -1,0 +1,217 @@
+"""The prepared graph."""
+
+from collections.abc import Callable, Hashable
+from typing import Any, NamedTuple, TypeAlias
+
+import torch
+from torch import Tensor
+from torch_geometric.typing import OptTensor, SparseTensor
+
+from pyg_spectral.graph import formats
+from pyg_spectral.graph.checks import check_count, checked_weight
+from pyg_spectral.graph.matrix import SparseMatrix
+from pyg_spectral.graph.modes import lasting, needs_grad
+from pyg_spectral.graph.normalization import (
+    adjacency_entries,
+    laplacian_entries,
+    rescaled_entries,
+    weights_or_ones,
+)
+from pyg_spectral.graph.pattern import Pattern, same_content
+
+_KEPT_MATRICES = 4
+
+
+class _Derived(NamedTuple):
+    key: Hashable
+    inputs: list[OptTensor]
+    matrix: SparseMatrix
+
+
+class GraphOperator:
+    """A graph that is checked and sorted once, and accepted wherever `edge_index` is.
+
+    It means what its arguments mean: each layer applies its own normalisation, and the operator
+    remembers the result. It copies the graph, so later edits of the arguments do not reach it.
+    Weights that require gradients are the exception: they are read anew on every use.
+
+    Args:
+        edge_index: A `[2, E]` tensor, an `EdgeIndex`, or a transposed sparse matrix (torch COO,
+            CSR or CSC, or `SparseTensor`).
+        edge_weight: One finite weight per edge.
+        num_nodes: The node count, or `(sources, targets)` for a bipartite graph. By default, the
+            size that the format records, else the largest index plus one.
+
+    Example:
+        >>> GraphOperator(torch.tensor([[0, 1], [1, 0]]), num_nodes=3)
+        GraphOperator(num_nodes=3, num_edges=2, weighted=False)
+    """
+
+    def __init__(
+        self,
+        edge_index: "Graph",
+        edge_weight: OptTensor = None,
+        num_nodes: int | tuple[int, int] | None = None,
+    ) -> None:
+        if isinstance(edge_index, GraphOperator):
+            source = edge_index if edge_weight is None else edge_index.weighted(edge_weight)
+            formats.check_size(
+                source.size, _size(source.size, source.pattern.edge_index, num_nodes)
+            )
+            self.__dict__.update(source.__dict__)
+            return
+        formats.check_format(edge_index, edge_weight)
+        declared = formats.declared_size(edge_index)
+        edges, weight = formats.read_edges(edge_index, edge_weight)
+        size = _size(declared, edges, num_nodes)
+        formats.check_size(declared, size)
+        self._fill(Pattern(edges, size), weight)
+
+    def _fill(self, pattern: Pattern, weight: OptTensor) -> None:
+        if weight is not None and not weight.requires_grad:
+            with lasting():
+                weight = weight.clone(memory_format=torch.contiguous_format)
+        self.pattern, self._weight = pattern, weight
+        self._derived: list[_Derived] = []
+
+    @property
+    def size(self) -> tuple[int, int]:
+        """The numbers of source and target nodes."""
+        return self.pattern.size
+
+    @property
+    def num_nodes(self) -> int:
+        if self.size[0] != self.size[1]:
+            raise ValueError(
+                f"Expected one set of nodes, but the graph has {self.size[0]} sources and "
+                f"{self.size[1]} targets"
+            )
+        return self.size[0]
+
+    @property
+    def num_edges(self) -> int:
+        return self.pattern.edge_index.size(1)
+
+    @property
+    def device(self) -> torch.device:
+        return self.pattern.edge_index.device
+
+    def edges(self) -> tuple[Tensor, OptTensor]:
+        """Return a copy of the graph as `(edge_index, edge_weight)`, in the order given."""
+        return (
+            self.pattern.edge_index.long(),
+            None if self._weight is None else self._weight.clone(),
+        )
+
+    def to(self, device: torch.device | str | int, non_blocking: bool = False) -> "GraphOperator":
+        """Return the operator on `device`."""
+        if not isinstance(device, torch.device | str | int):
+            raise TypeError(f"An operator takes each signal's dtype; pass a device (got {device})")
+        edge_index = self.pattern.edge_index.to(device)
+        if edge_index is self.pattern.edge_index:
+            return self
+        weight = None if self._weight is None else self._weight.to(device)
+        return GraphOperator(edge_index, weight, self.size)
+
+    def weighted(self, edge_weight: Tensor) -> "GraphOperator":
+        """Return this unweighted graph with weights, without sorting it again."""
+        if self._weight is not None:
+            raise ValueError(
+                "This GraphOperator holds its own weights, so 'edge_weight' must be None"
+            )
+        formats.check_format(self.pattern.edge_index, edge_weight)
+        operator = object.__new__(GraphOperator)
+        operator._fill(self.pattern, checked_weight(self.pattern.edge_index, edge_weight))
+        return operator
+
+    def has_weights(self, edge_weight: OptTensor) -> bool:
+        return same_content(self._weight, edge_weight)
+
+    def weights(self, dtype: torch.dtype | None = None) -> Tensor:
+        """Return the weights, or ones, for reading only. The default dtype loses no precision."""
+        weight = self._weight
+        if weight is not None and weight.requires_grad:
+            checked_weight(self.pattern.edge_index, weight)
+        if dtype is None:
+            given = torch.get_default_dtype() if weight is None else weight.dtype
+            dtype = torch.promote_types(given, torch.float32)
+        return weights_or_ones(self.pattern.edge_index, weight, dtype)
+
+    def adjacency(
+        self, dtype: torch.dtype, normalize: bool = False, bipartite: bool = False, side: int = 1
+    ) -> SparseMatrix:
+        """Return the matrix that sums messages at the targets, or at the sources for `side` 0."""
+
+        def build() -> SparseMatrix:
+            values, edges = self.weights(dtype), self.pattern.edge_index
+            if normalize:
+                size = self.size[1 - side], self.size[side]
+                values = adjacency_entries(edges[1 - side], edges[side], values, size, bipartite)
+            return SparseMatrix(self.pattern, values, side)
+
+        return self._derive(("adjacency", dtype, normalize, bipartite, side), [], build)
+
+    def rescaled_laplacian(
+        self,
+        dtype: torch.dtype,
+        normalization: str | None,
+        lambda_max: OptTensor = None,
+        batch: OptTensor = None,
+    ) -> SparseMatrix:
+        """Return the matrix that passes messages weighted by `2 L / lambda_max - I`."""
+
+        def build() -> SparseMatrix:
+            edges = self.pattern.edge_index
+            laplacian = laplacian_entries(edges, self.weights(dtype), self.num_nodes, normalization)
+            entries, diagonal = rescaled_entries(edges, *laplacian, lambda_max, batch)
+            if not diagonal.requires_grad and not diagonal.any():
+                return SparseMatrix(self.pattern, entries)
+            return SparseMatrix(self.pattern.with_diagonal(), torch.cat([entries, diagonal]))
+
+        return self._derive(("laplacian", dtype, normalization), [lambda_max, batch], build)
+
+    def _derive(
+        self, key: Hashable, inputs: list[OptTensor], build: Callable[[], SparseMatrix]
+    ) -> SparseMatrix:
+        """Build a matrix, or reuse the one that was built from equal constants."""
+        if needs_grad(*inputs) or (self._weight is not None and self._weight.requires_grad):
+            return build()
+        for known in list(self._derived):
+            if known.key == key and all(map(same_content, known.inputs, inputs)):
+                return known.matrix
+        with lasting():
+            new = _Derived(key, [None if t is None else t.clone() for t in inputs], build())
+        self._derived[:] = [new, *self._derived[: _KEPT_MATRICES - 1]]
+        return new.matrix
+
+    def __getstate__(self) -> dict[str, Any]:
+        edge_index = self.pattern.edge_index
+        return {"edge_index": edge_index, "edge_weight": self._weight, "num_nodes": self.size}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        GraphOperator.__init__(self, **state)  # A file's indices are checked like any others.
+
+    def __repr__(self) -> str:
+        nodes = self.size[0] if self.size[0] == self.size[1] else self.size
+        weighted = self._weight is not None
+        return f"GraphOperator(num_nodes={nodes}, num_edges={self.num_edges}, weighted={weighted})"
+
+
+Graph: TypeAlias = "Tensor | SparseTensor | GraphOperator"
+
+torch.serialization.add_safe_globals([GraphOperator])
+
+
+def _size(
+    declared: tuple[int | None, int | None], edges: Tensor, num_nodes: int | tuple[int, int] | None
+) -> tuple[int, int]:
+    if isinstance(num_nodes, tuple | list):
+        sources, targets = num_nodes
+    elif num_nodes is not None:
+        sources = targets = num_nodes
+    elif declared[0] is not None and declared[1] is not None:
+        sources, targets = declared[0], declared[1]
+    else:
+        seen = max(int(edges.max()) + 1, 0) if edges.numel() > 0 else 0
+        sources = targets = declared[0] or declared[1] or seen
+    return check_count(sources, "num_nodes"), check_count(targets, "num_nodes")

@@ -1,0 +1,66 @@
+"""Where a sparse matrix has entries."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from pyg_spectral import kernels
+from pyg_spectral.graph.checks import check_count
+from pyg_spectral.graph.formats import check_bounds
+from pyg_spectral.graph.modes import lasting
+from pyg_spectral.graph.normalization import with_loops
+
+
+class Rows(NamedTuple):
+    """Entries in compressed-row order; `order` gives each one's place in the input."""
+
+    offsets: Tensor
+    columns: Tensor
+    order: Tensor
+
+
+def same_content(kept: Tensor | None, given: Tensor | None) -> bool:
+    """Compare by value. Identity and version counters miss writes through NumPy or `.data`."""
+    if kept is None or given is None:
+        return kept is given
+    if kept.shape != given.shape or kept.device != given.device:
+        return False
+    if kept.dtype != given.dtype and (kept.dtype, given.dtype) != (torch.int32, torch.int64):
+        return False
+    return kernels.backend(given).equal(kept, given)
+
+
+class Pattern:
+    """A private, bounds-checked list of edges. The kernels see no other indices.
+
+    `size` counts the sources and the targets. Each sorted form is made on first use.
+    """
+
+    def __init__(self, edge_index: Tensor, size: tuple[int, int]) -> None:
+        self.size = check_count(size[0], "num_nodes"), check_count(size[1], "num_nodes")
+        check_count(edge_index.size(1), "the number of edges")
+        check_bounds(edge_index, size)
+        with lasting():
+            self.edge_index = kernels.empty(edge_index.shape, edge_index, torch.int32)
+            self.edge_index.copy_(edge_index)
+        self._rows: dict[int, Rows] = {}
+        self._with_diagonal: Pattern | None = None
+
+    def rows(self, side: int) -> Rows:
+        """Return the entries grouped by source (`side` 0) or by target (1)."""
+        if side not in self._rows:
+            keys, others = self.edge_index[side], self.edge_index[1 - side]
+            with lasting():
+                rows = Rows(*kernels.backend(keys).compress(keys, others, self.size[side]))
+            twin = self._rows.get(1 - side)
+            if twin and all(map(same_content, twin[:2], rows[:2])):  # symmetric: keep one copy
+                rows = twin._replace(order=rows.order)
+            self._rows[side] = rows
+        return self._rows[side]
+
+    def with_diagonal(self) -> "Pattern":
+        """Return this pattern followed by one entry for each place on the diagonal."""
+        if self._with_diagonal is None:
+            self._with_diagonal = Pattern(with_loops(self.edge_index, self.size[0]), self.size)
+        return self._with_diagonal

@@ -1,0 +1,68 @@
+"""Comparing and sorting index arrays."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from numba import prange, uint64
+from torch import Tensor
+
+from pyg_spectral.kernels.cpu.runtime import (
+    Array,
+    as_array,
+    kernel,
+    launch,
+    share,
+    threaded_kernel,
+)
+from pyg_spectral.kernels.memory import empty
+
+_CHUNK = 4096  # elements compared without a branch, so that the loop is vectorised
+
+
+def equal(left: Tensor, right: Tensor) -> bool:
+    differs = np.zeros(1, dtype=np.bool_)
+    arrays = as_array(left).reshape(-1), as_array(right).reshape(-1)
+    launch(_compare, _compare_threaded, left.numel() // 2, *arrays, differs)
+    return not differs[0]
+
+
+@kernel
+def _compare(part: int, parts: int, left: Array, right: Array, differs: Array) -> None:
+    start, stop = share(len(left), part, parts)
+    for first in range(start, stop, _CHUNK):
+        found = False
+        for i in range(uint64(first), uint64(min(first + _CHUNK, stop))):
+            found |= left[i] != right[i]
+        if found:
+            differs[0] = True
+            return
+
+
+@threaded_kernel
+def _compare_threaded(parts: int, *args: Any) -> None:
+    for part in prange(parts):
+        _compare(np.int64(part), parts, *args)
+
+
+def compress(rows: Tensor, columns: Tensor, num_rows: int) -> tuple[Tensor, Tensor, Tensor]:
+    offsets = torch.zeros(num_rows + 2, dtype=torch.int32, device=rows.device)
+    sorted_columns, order = empty(rows.shape, rows), empty(rows.shape, rows)
+    _counting_sort(*map(as_array, (rows, columns, offsets, sorted_columns, order)))
+    return offsets[:-1], sorted_columns, order
+
+
+@kernel
+def _counting_sort(
+    rows: Array, columns: Array, offsets: Array, sorted_columns: Array, order: Array
+) -> None:
+    # Counted two places up, `offsets[row + 1]` is the row's cursor and ends as its end.
+    for entry in range(len(rows)):
+        offsets[uint64(rows[entry] + 2)] += 1
+    for row in range(2, len(offsets)):
+        offsets[row] += offsets[row - 1]
+    for entry in range(len(rows)):
+        cursor = uint64(rows[entry] + 1)
+        slot = uint64(offsets[cursor])
+        offsets[cursor] += 1
+        sorted_columns[slot], order[slot] = columns[entry], entry

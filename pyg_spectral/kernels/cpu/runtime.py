@@ -1,0 +1,92 @@
+"""How kernels are compiled, handed tensors and spread over threads."""
+
+import contextlib
+import functools
+import multiprocessing
+import os
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import numba
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.dlpack import to_dlpack
+
+Array = np.ndarray
+Kernel = Callable[..., Any]
+
+_PARALLEL_WORK = 100_000  # elements; below this, waking a thread costs more than it saves
+
+# Whoever holds this may use Numba's thread pool; others run serially, to the same bits. Some of
+# Numba's pools abort on a second concurrent caller, and in a forked child, which never gets it.
+_pool = threading.Lock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=lambda: _pool.acquire(blocking=False))
+
+
+def kernel(function: Kernel, **options: Any) -> Kernel:
+    """Compile `function` on its first call, and keep the machine code on disk."""
+    compiled = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True, **options)(
+        function
+    )
+    with contextlib.suppress(RuntimeError):  # No folder is writable: compile in every process.
+        compiled.enable_caching()
+    return compiled
+
+
+def threaded_kernel(function: Kernel) -> Kernel:
+    """A `kernel` whose `prange` loop runs on the thread pool."""
+    return kernel(function, parallel=True)
+
+
+def inlined(function: Kernel) -> Kernel:
+    """A piece of a kernel. It allocates nothing, so it can skip Numba's reference counting."""
+    return numba.njit(
+        forceinline=True,
+        error_model="numpy",
+        no_cpython_wrapper=True,
+        no_cfunc_wrapper=True,
+        _nrt=False,
+    )(function)
+
+
+def as_array(tensor: Tensor) -> Array:
+    """View a tensor as a C-contiguous array, copying only if it is not contiguous."""
+    # `Tensor.numpy` on the tensor itself would bar its owner from ever resizing it.
+    return torch.from_dlpack(to_dlpack(tensor.detach().contiguous())).numpy()
+
+
+def launch(serial: Kernel, threaded: Kernel, work: int, *args: Any) -> None:
+    """Run `serial(0, 1, *args)`, or `threaded(parts, *args)` on as many threads as torch uses."""
+    parts = min(torch.get_num_threads(), numba.config.NUMBA_NUM_THREADS, work // _PARALLEL_WORK + 1)
+    if parts == 1 or not _pool.acquire(blocking=False):
+        serial(0, 1, *args)
+        return
+    try:
+        _start_pool()
+        users_count = numba.get_num_threads()
+        numba.set_num_threads(min(torch.get_num_threads(), numba.config.NUMBA_NUM_THREADS))
+        try:
+            threaded(parts, *args)
+        finally:
+            numba.set_num_threads(users_count)
+    finally:
+        _pool.release()
+
+
+@functools.cache
+def _start_pool() -> None:
+    """Start Numba's threads and undo what that does to the rest of the process."""
+    threads, method = torch.get_num_threads(), multiprocessing.get_start_method(allow_none=True)
+    numba.get_num_threads()
+    if torch.get_num_threads() != threads:
+        torch.set_num_threads(threads)
+    multiprocessing.set_start_method(method, force=True)
+
+
+@inlined
+def share(total: int, part: int, parts: int) -> tuple[int, int]:
+    """Return one part's range of `total` equal items."""
+    return total * part // parts, total * (part + 1) // parts

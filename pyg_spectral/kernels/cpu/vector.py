@@ -1,0 +1,86 @@
+"""LLVM vector values for Numba.
+
+A plain Numba loop writes its accumulator to memory on every edge. A vector value stays in
+registers, and LLVM maps it onto whatever instructions the processor has.
+"""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, models, register_model
+
+_I32 = ir.IntType(32)
+
+
+class Vector(types.Type):
+    def __init__(self, dtype: Any, lanes: int) -> None:
+        self.dtype, self.lanes = dtype, lanes
+        super().__init__(f"Vector({dtype}, {lanes})")
+
+
+@register_model(Vector)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, vector: Vector) -> None:
+        element = manager.lookup(vector.dtype).get_value_type()
+        super().__init__(manager, vector, ir.VectorType(element, vector.lanes))
+
+
+def _address(context: Any, builder: Any, signature: Any, args: Any, pointee: Any) -> Any:
+    """Point at `args[0][args[1]]`."""
+    data = context.make_array(signature.args[0])(context, builder, args[0]).data
+    return builder.bitcast(builder.gep(data, [args[1]]), pointee.as_pointer())
+
+
+@intrinsic(prefer_literal=True)
+def zeros(typing: Any, array: Any, lanes: Any) -> Any:
+    """Return `lanes` zeros of the array's dtype; `lanes` is a compile-time constant."""
+    vector = Vector(array.dtype, lanes.literal_value)
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return ir.Constant(context.get_value_type(vector), None)
+
+    return vector(array, lanes), emit
+
+
+@intrinsic
+def add_scaled(typing: Any, array: Any, offset: Any, scale: Any, total: Any) -> Any:
+    """Return `total + scale * array[offset : offset + lanes]`."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        vector = args[3].type
+        address = _address(context, builder, signature, args, vector)
+        loaded = builder.load(address, align=array.dtype.bitwidth // 8)
+        first = builder.insert_element(ir.Constant(vector, None), args[2], _I32(0))
+        everywhere = ir.Constant(ir.VectorType(_I32, total.lanes), None)
+        scaled = builder.fmul(
+            builder.shuffle_vector(first, first, everywhere), loaded, flags=["contract"]
+        )
+        return builder.fadd(scaled, args[3], flags=["contract"])
+
+    return total(array, types.int64, array.dtype, total), emit
+
+
+@intrinsic
+def store(typing: Any, array: Any, offset: Any, value: Any) -> Any:
+    """Set `array[offset : offset + lanes]`."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        address = _address(context, builder, signature, args, args[2].type)
+        builder.store(args[2], address, align=array.dtype.bitwidth // 8)
+
+    return types.void(array, types.int64, value), emit
+
+
+@intrinsic
+def prefetch(typing: Any, array: Any, offset: Any) -> Any:
+    """Ask for the cache line of `array[offset]`. An offset out of bounds is harmless."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        address = _address(context, builder, signature, args, ir.IntType(8))
+        prototype = ir.FunctionType(ir.VoidType(), [address.type, _I32, _I32, _I32])
+        function = cgutils.get_or_insert_function(builder.module, prototype, "llvm.prefetch.p0")
+        builder.call(function, [address, _I32(0), _I32(3), _I32(1)])  # read, keep, data
+
+    return types.void(array, types.int64), emit

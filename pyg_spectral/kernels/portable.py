@@ -1,0 +1,78 @@
+"""The primitives in plain torch, for any device and dtype."""
+
+from collections.abc import Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+Addend = tuple[float, Tensor]  # a coefficient and the signal that it multiplies
+
+_GATHER_LIMIT = 1 << 24  # elements gathered at once, so that memory stays below entries x width
+
+
+def equal(left: Tensor, right: Tensor) -> bool:
+    """Tell whether two tensors of one shape hold the same numbers."""
+    return torch.equal(left, right)
+
+
+def compress(rows: Tensor, columns: Tensor, num_rows: int) -> tuple[Tensor, Tensor, Tensor]:
+    """Sort entries stably by row; return the row offsets, the columns and the permutation."""
+    sorted_rows, order = rows.sort(stable=True)
+    bounds = torch.arange(num_rows + 1, dtype=rows.dtype, device=rows.device)
+    return torch.searchsorted(sorted_rows, bounds, out_int32=True), columns[order], order.int()
+
+
+def product(
+    offsets: Tensor,
+    columns: Tensor,
+    values: Tensor,
+    x: Tensor,
+    out: Tensor,
+    scale: float,
+    addends: Sequence[Addend],
+) -> None:
+    """Write `scale * A @ x` plus up to two addends to `out`, which may be an addend but not `x`."""
+    table = x.transpose(0, 1).contiguous()
+    table = torch.view_as_real(table.resolve_conj()) if x.is_complex() else table
+    total = F.embedding_bag(
+        columns,
+        table.flatten(1),
+        offsets,
+        mode="sum",
+        per_sample_weights=values,
+        include_last_offset=True,
+    ).unflatten(1, table.shape[1:])
+    total = (torch.view_as_complex(total) if x.is_complex() else total).transpose(0, 1).mul_(scale)
+    for coefficient, signal in addends:
+        total.add_(signal, alpha=coefficient)
+    out.copy_(total)
+
+
+def entry_products(rows: Tensor, columns: Tensor, left: Tensor, right: Tensor) -> Tensor:
+    """Return the inner product of `left[:, row]` and `right[:, column]` for each entry."""
+    step = max(1, _GATHER_LIMIT // max(1, left.size(0) * left.size(2)))
+    chunks = zip(rows.split(step), columns.split(step), strict=True)
+    return torch.cat([(left[:, i] * right[:, j].conj()).real.sum((0, 2)) for i, j in chunks])
+
+
+def row_max(offsets: Tensor, columns: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the maximum of `x` over each row's columns, and the lowest column that has it.
+
+    NaN counts as the largest value. No row is empty, and each row's columns ascend.
+    """
+    rows = torch.repeat_interleave(offsets.diff().long(), output_size=len(columns))
+    members = x[:, columns]
+    index = rows.view(1, -1, 1).expand_as(members)
+    shape = (x.size(0), len(offsets) - 1, x.size(2))
+    best = x.new_empty(shape).scatter_reduce_(1, index, members, "amax", include_self=False)
+    wins = (members == best[:, rows]) | members.isnan()
+    candidates = torch.where(wins, columns.view(1, -1, 1), x.size(1))
+    winner = columns.new_empty(shape)
+    return best, winner.scatter_reduce_(1, index, candidates, "amin", include_self=False)
+
+
+def route_to_winners(rows: Tensor, winner: Tensor, x: Tensor) -> Tensor:
+    """Undo `row_max`: column j, of row `rows[j]`, gets that row's `x` where it won, else 0."""
+    nodes = torch.arange(len(rows), device=x.device).view(1, -1, 1)
+    return torch.where(winner[:, rows] == nodes, x[:, rows], 0)

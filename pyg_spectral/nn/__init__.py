@@ -1,0 +1,10 @@
+"""Layers."""
+
+from pyg_spectral.nn.conv.cheb_conv import ChebConv
+from pyg_spectral.nn.conv.lightgcn_conv import LightGCNConv
+from pyg_spectral.nn.pool.coarsened_pool import CoarsenedPool
+from pyg_spectral.nn.pool.coarsened_unpool import CoarsenedUnpool
+
+LGConv = LightGCNConv  # PyG's name, so that only the import changes
+
+__all__ = ["ChebConv", "CoarsenedPool", "CoarsenedUnpool", "LGConv", "LightGCNConv"]

@@ -1,0 +1,123 @@
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch_geometric.typing import Adj, OptPairTensor, OptTensor, SparseTensor
+
+from pyg_spectral.graph import GraphOperator, formats
+from pyg_spectral.graph.checks import check_signal
+from pyg_spectral.graph.modes import widened, working_dtype
+from pyg_spectral.graph.normalization import adjacency_entries, weights_or_ones
+from pyg_spectral.nn.base import KernelMessagePassing
+
+
+class LightGCNConv(KernelMessagePassing):
+    r"""The convolution of `LightGCN <https://arxiv.org/abs/2002.02126>`_; PyG's `LGConv`.
+
+    .. math::
+        x'_i = \sum_{j \in N(i)} \frac{e_{j,i}}{\sqrt{\deg(i) \deg(j)}} x_j
+
+    No self-loops are added. A degree is the sum of a node's incoming weights; on a bipartite graph
+    a source's degree is the sum of its outgoing ones.
+
+    Args:
+        normalize: Whether to divide by the degrees. Pass `False` for weights that are normalised.
+        **kwargs: Arguments of `MessagePassing`.
+
+    Shapes:
+        - x: `[..., N, F]`, or `([..., N_src, F], [..., N_dst, F'])` on a bipartite graph
+        - edge_index: `[2, E]`, a transposed sparse matrix or a `GraphOperator`
+        - edge_weight: `[E]`, optional
+        - output: `[..., N, F]` or `[..., N_dst, F]`
+
+    Example:
+        >>> path = torch.tensor([[0, 1, 1, 2], [1, 0, 2, 1]])
+        >>> LightGCNConv()(torch.tensor([[1.0], [2.0], [4.0]]), path).flatten()
+        tensor([1.4142, 3.5355, 1.4142])
+    """
+
+    def __init__(self, normalize: bool = True, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.normalize = normalize
+
+    def forward(
+        self, x: Tensor | OptPairTensor, edge_index: Adj, edge_weight: OptTensor = None
+    ) -> Tensor:
+        side = 1 if self.flow == "source_to_target" else 0  # the end at which messages arrive
+        if isinstance(x, Tensor):
+            sent: OptTensor = x
+            receivers: OptTensor = None
+        else:
+            sent, receivers = (x[0], x[1]) if side == 1 else (x[1], x[0])
+        if not isinstance(sent, Tensor):
+            raise TypeError("'x' must be a tensor, or a pair with a tensor for the senders")
+        check_signal(sent)
+        size = self._size(sent, receivers, edge_index, side)
+        bipartite = not isinstance(x, Tensor) or size[0] != size[1]
+        dtype = working_dtype(sent)
+
+        if not torch.jit.is_scripting():  # noqa: SIM102 (TorchScript skips only a plain test)
+            if self._uses_kernels(sent):
+                operator = self._prepare(sent, edge_index, edge_weight, size)
+                matrix = operator.adjacency(dtype, self.normalize, bipartite, side)
+                return (matrix @ widened(sent)).to(sent.dtype)
+
+        edges, weight = self._edges(edge_index, edge_weight, size)
+        if weight is not None or self.normalize:
+            weight = weights_or_ones(edges, weight, dtype)
+            if self.normalize:
+                counts = size if side == 1 else (size[1], size[0])
+                weight = adjacency_entries(edges[1 - side], edges[side], weight, counts, bipartite)
+        signal = widened(sent)
+        if not torch.jit.is_scripting():
+            edges, signal = self._as_given(edge_index, edges, weight, size, signal, receivers)
+        # propagate_type: (x: Tensor, edge_weight: OptTensor)
+        return self.propagate(edges, x=signal, edge_weight=weight, size=size).to(sent.dtype)
+
+    def message(self, x_j: Tensor, edge_weight: OptTensor) -> Tensor:
+        return x_j if edge_weight is None else self._weigh(x_j, edge_weight)
+
+    def _size(self, sent: Tensor, receivers: OptTensor, graph: Adj, side: int) -> tuple[int, int]:
+        """Count the nodes at both ends. Receivers without features are counted by the graph."""
+        senders = sent.size(self.node_dim)
+        declared: tuple[int | None, int | None] = (None, None)
+        if torch.jit.is_scripting():
+            declared = formats.declared_size(graph)
+        elif isinstance(graph, GraphOperator):
+            declared = graph.size
+        else:
+            formats.check_format(graph, None)
+            declared = formats.declared_size(graph)
+        known = declared[1] if side == 1 else declared[0]
+        count = senders if known is None else known
+        if receivers is not None:
+            count = receivers.size(self.node_dim)
+        return (senders, count) if side == 1 else (count, senders)
+
+    def _as_given(
+        self,
+        graph: Any,
+        edges: Tensor,
+        weight: OptTensor,
+        size: tuple[int, int],
+        signal: Tensor,
+        receivers: OptTensor,
+    ) -> tuple[Any, Any]:
+        """Restore the forms that a user's own steps expect: a sparse matrix, a pair of signals."""
+        watches_fused_step = (
+            self._message_and_aggregate_forward_pre_hooks
+            or self._message_and_aggregate_forward_hooks
+            or self._is_overridden("message_and_aggregate")
+        )
+        if watches_fused_step and not isinstance(graph, GraphOperator) and formats.is_matrix(graph):
+            index, values = edges.flip(0), weights_or_ones(edges, weight, signal.dtype)
+            if isinstance(graph, SparseTensor):
+                return SparseTensor.from_edge_index(index, values, size[::-1]), signal
+            matrix = torch.sparse_coo_tensor(index, values, size[::-1], check_invariants=False)
+            return matrix.coalesce().to_sparse(layout=graph.layout), signal
+        if receivers is None or self.decomposed_layers > 1:
+            return edges, signal
+        return edges, (signal, receivers) if self.flow == "source_to_target" else (
+            receivers,
+            signal,
+        )

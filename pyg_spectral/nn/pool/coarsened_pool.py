@@ -1,0 +1,86 @@
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch_geometric.data import Data
+from torch_geometric.nn.aggr import MaxAggregation, MeanAggregation, SumAggregation
+from torch_geometric.utils import cumsum, scatter
+
+from pyg_spectral.coarsening import CoarsenedData, Hierarchy
+from pyg_spectral.coarsening.data import graph_attributes
+from pyg_spectral.graph.modes import widened, working_dtype
+from pyg_spectral.graph.pooling import cluster_max, cluster_sizes
+from pyg_spectral.nn.pool.base import HierarchyLayer, as_hierarchy
+
+
+class CoarsenedPool(HierarchyLayer):
+    """The pooling of `ChebNet <https://arxiv.org/abs/1606.09375>`_, over real nodes only.
+
+    It takes a signal from `level` to `level + log2(size)`. Given a `Data` object or a batch in
+    place of the signal, it returns the coarse graph: `x` pooled, `pos` averaged, edge weights
+    summed, graph-level attributes such as `y` kept, and the remaining levels attached.
+
+    Args:
+        size: The largest number of nodes in a cluster; a power of two.
+        reduce: `"max"`, `"mean"` or `"sum"`.
+        **kwargs: Arguments of `MessagePassing`.
+
+    Shapes:
+        - x: `[..., sizes[level], F]`
+        - output: `[..., sizes[level + log2(size)], F]`
+
+    Example:
+        >>> from pyg_spectral.utils import coarsen
+        >>> hierarchy = coarsen(torch.tensor([[0, 1], [1, 0]]), num_nodes=3)
+        >>> CoarsenedPool()(torch.tensor([[-3.0], [-1.0], [-2.0]]), hierarchy).flatten()
+        tensor([-1., -2.])
+    """
+
+    _kernel_aggregations = (MaxAggregation, MeanAggregation, SumAggregation)
+
+    def __init__(self, size: int = 2, reduce: str = "max", **kwargs: Any) -> None:
+        if reduce not in ("max", "mean", "sum"):
+            raise ValueError(f"'reduce' must be 'max', 'mean' or 'sum' (got {reduce!r})")
+        super().__init__(size, **{"aggr": reduce, **kwargs})
+
+    def forward(
+        self, x: Tensor | Data, hierarchy: Hierarchy | CoarsenedData | None = None, level: int = 0
+    ) -> Tensor | CoarsenedData:
+        if isinstance(x, Data):
+            return self._pool_graph(x, as_hierarchy(x if hierarchy is None else hierarchy), level)
+        hierarchy = as_hierarchy(hierarchy)
+        edges, size = self._membership(hierarchy, level)
+        self._check_nodes(x, hierarchy, level)
+        if x.is_complex() and isinstance(self.aggr_module, MaxAggregation):
+            raise TypeError("Complex numbers have no maximum")
+        if not self._uses_kernels(x):
+            # propagate_type: (x: Tensor)
+            return self.propagate(edges, x=widened(x), size=size).to(x.dtype)
+        operator = self._prepare(x, edges, None, size)
+        if isinstance(self.aggr_module, MaxAggregation):
+            return cluster_max(operator.pattern, widened(x)).to(x.dtype)
+        out = operator.adjacency(working_dtype(x)) @ widened(x)
+        if isinstance(self.aggr_module, MeanAggregation):
+            out = out / cluster_sizes(operator.pattern).unsqueeze(1)
+        return out.to(x.dtype)
+
+    def _pool_graph(self, data: Data, hierarchy: Hierarchy, level: int) -> CoarsenedData:
+        cluster, coarse = hierarchy.cluster(level, self.steps), level + self.steps
+        if data.num_nodes != len(cluster):
+            raise ValueError(f"The graph has {data.num_nodes} nodes, level {level} {len(cluster)}")
+        attributes = graph_attributes(data)
+        attributes["edge_index"], attributes["edge_weight"] = hierarchy.graph(coarse)
+        if data.x is not None:
+            attributes["x"] = self.forward(data.x, hierarchy, level)
+        if data.pos is not None:
+            pos = data.pos.to(torch.promote_types(data.pos.dtype, torch.float32))
+            attributes["pos"] = scatter(pos, cluster, 0, hierarchy.sizes[coarse], "mean")
+        if data.batch is not None:
+            batch = scatter(data.batch, cluster, 0, hierarchy.sizes[coarse], "max")
+            num_graphs = len(data.ptr) - 1 if "ptr" in data else 0
+            attributes["batch"] = batch
+            attributes["ptr"] = cumsum(batch.bincount(minlength=num_graphs))
+        return CoarsenedData.from_hierarchy(attributes, hierarchy, coarse)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(size={self.size}, reduce={self.aggr})"

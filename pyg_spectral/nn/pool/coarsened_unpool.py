@@ -1,0 +1,49 @@
+from typing import Any
+
+from torch import Tensor
+
+from pyg_spectral.coarsening import CoarsenedData, Hierarchy
+from pyg_spectral.graph.checks import check_count
+from pyg_spectral.graph.modes import widened, working_dtype
+from pyg_spectral.nn.pool.base import HierarchyLayer, as_hierarchy
+
+
+class CoarsenedUnpool(HierarchyLayer):
+    """Copies each cluster's features to its nodes, from `level` to `level - log2(size)`.
+
+    Args:
+        size: That of the `CoarsenedPool` to undo.
+        **kwargs: Arguments of `MessagePassing`.
+
+    Shapes:
+        - x: `[..., sizes[level], F]`
+        - output: `[..., sizes[level - log2(size)], F]`
+
+    Example:
+        >>> import torch
+        >>> from pyg_spectral.utils import coarsen
+        >>> hierarchy = coarsen(torch.tensor([[0, 1], [1, 0]]), num_nodes=3)
+        >>> CoarsenedUnpool()(torch.tensor([[5.0], [7.0]]), hierarchy, level=1).flatten()
+        tensor([5., 5., 7.])
+    """
+
+    def __init__(self, size: int = 2, **kwargs: Any) -> None:
+        super().__init__(size, **kwargs)
+
+    def forward(self, x: Tensor, hierarchy: Hierarchy | CoarsenedData, level: int) -> Tensor:
+        hierarchy = as_hierarchy(hierarchy)
+        level = check_count(level, "level", most=hierarchy.levels)
+        if level < self.steps:
+            raise ValueError(
+                f"Unpooling by {self.size} starts at level {self.steps} or above (got {level})"
+            )
+        edges, size = self._membership(hierarchy, level - self.steps)
+        self._check_nodes(x, hierarchy, level)
+        if not self._uses_kernels(x):
+            # propagate_type: (x: Tensor)
+            return self.propagate(edges.flip(0), x=widened(x), size=size[::-1]).to(x.dtype)
+        matrix = self._prepare(x, edges, None, size).adjacency(working_dtype(x), side=0)
+        return (matrix @ widened(x)).to(x.dtype)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(size={self.size})"

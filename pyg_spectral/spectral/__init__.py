@@ -1,0 +1,1 @@
+"""Polynomials of a sparse matrix, and what is known of its spectrum."""

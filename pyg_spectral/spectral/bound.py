@@ -1,0 +1,133 @@
+"""The largest eigenvalue of a Laplacian, rounded up: Chebyshev terms explode beyond it."""
+
+import math
+
+import numpy as np
+import torch
+from scipy.linalg import eigh_tridiagonal
+from scipy.sparse import csr_array, diags_array
+from scipy.sparse.linalg import ArpackError, eigs
+from torch import Tensor
+from torch_geometric.typing import OptTensor
+
+from pyg_spectral.graph import Graph, GraphOperator, host
+from pyg_spectral.graph.checks import count_graphs
+from pyg_spectral.graph.normalization import (
+    DEFAULT_NORMALIZATION,
+    check_normalization,
+    laplacian_entries,
+)
+
+_DENSE_NODES = 200  # up to here a dense solver is the faster
+_LANCZOS_STEPS = 1000
+_RISK = 1e-6  # the share of start vectors for which an unconverged run may fall short
+_RESIDUAL = 1e-9  # relative; an iteration has converged below this
+_MARGIN = 1e-6  # relative; covers a converged iteration's error
+
+
+def lambda_max(
+    edge_index: Graph,
+    edge_weight: OptTensor = None,
+    normalization: str | None = DEFAULT_NORMALIZATION,
+    num_nodes: int | None = None,
+    batch: OptTensor = None,
+) -> Tensor:
+    """Return the largest eigenvalue of the Laplacian that `ChebConv` uses, rounded up.
+
+    The result is repeatable and has no gradient. It is a scalar, or with `batch` one value per
+    graph. For directed graphs and negative weights it is the largest modulus.
+
+    Example:
+        >>> path = torch.tensor([[0, 1, 1, 2], [1, 0, 2, 1]])
+        >>> lambda_max(path, torch.full((4,), 10.0), normalization=None)
+        tensor(30.0000)
+    """
+    check_normalization(normalization)
+    if num_nodes is None and batch is not None:
+        num_nodes = batch.numel()
+    graph = GraphOperator(edge_index, edge_weight, num_nodes)
+    edges, weight = graph.pattern.edge_index.cpu(), graph.weights().detach().cpu()
+    laplacian = _laplacian(edges, weight.double(), graph.num_nodes, normalization)
+    signed = bool((weight < 0).any())
+    if batch is None:
+        values = torch.tensor(_largest(laplacian, normalization, signed), dtype=torch.float64)
+    else:
+        blocks = _split(laplacian, edges, batch.cpu())
+        largest = [_largest(block, normalization, signed) for block in blocks]
+        values = torch.tensor(largest, dtype=torch.float64)
+    rounded = values.to(weight.dtype)
+    above = torch.nextafter(rounded, rounded.new_tensor(math.inf))
+    return torch.where(rounded < values, above, rounded).to(graph.device)
+
+
+def _laplacian(
+    edges: Tensor, weight: Tensor, num_nodes: int, normalization: str | None
+) -> csr_array:
+    if normalization == "rw" and not (weight < 0).any():
+        normalization = "sym"  # the same eigenvalues, and symmetric on an undirected graph
+    entries, diagonal = laplacian_entries(edges, weight, num_nodes, normalization)
+    matrix = host.to_scipy(edges, entries, num_nodes)
+    return matrix + diags_array(diagonal.numpy()) if num_nodes else matrix
+
+
+def _split(laplacian: csr_array, edges: Tensor, batch: Tensor) -> list[csr_array]:
+    num_graphs = count_graphs(batch, laplacian.shape[0])
+    if not torch.equal(batch[edges[0]], batch[edges[1]]):
+        raise ValueError("An edge joins two different graphs of 'batch'")
+    order = batch.argsort(stable=True).numpy()
+    laplacian = laplacian[order][:, order]
+    sizes = batch.bincount(minlength=num_graphs).tolist()
+    ends = np.cumsum(sizes)
+    return [laplacian[end - n : end, end - n : end] for n, end in zip(sizes, ends, strict=True)]
+
+
+def _largest(laplacian: csr_array, normalization: str | None, signed: bool) -> float:
+    num_nodes = laplacian.shape[0]
+    if laplacian.nnz == 0:
+        return 0.0
+    ceiling = float(abs(laplacian).sum(axis=1).max())  # Gershgorin's circles
+    if normalization is not None and not signed:
+        ceiling = min(ceiling, 2.0)
+    symmetric = not signed and host.is_symmetric(laplacian, tolerance=1e-14)
+    if num_nodes <= _DENSE_NODES:
+        solve = np.linalg.eigvalsh if symmetric else np.linalg.eigvals
+        # A repeated eigenvalue of an unsymmetric matrix loses half its digits.
+        estimate = np.abs(solve(laplacian.toarray())).max() * (1 + (1e-12 if symmetric else 1e-7))
+    else:
+        start = np.random.default_rng(0).standard_normal(num_nodes)
+        estimate = (_lanczos if symmetric else _arnoldi)(laplacian / ceiling, start) * ceiling
+    return min(float(estimate), ceiling)
+
+
+def _lanczos(matrix: csr_array, start: np.ndarray) -> float:
+    """Bound the top eigenvalue of a positive semi-definite matrix in a bounded number of steps.
+
+    ARPACK takes minutes where the top eigenvalues crowd together, as on grids and chains.
+    """
+    vector, previous = start / np.linalg.norm(start), 0.0
+    diagonal: list[float] = []
+    beside = [0.0]
+    for step in range(1, _LANCZOS_STEPS + 1):
+        image = matrix @ vector - beside[-1] * previous
+        diagonal.append(np.einsum("i,i", vector, image))  # BLAS threads would fight torch's
+        image -= diagonal[-1] * vector
+        beside.append(math.sqrt(np.einsum("i,i", image, image)))
+        if step % 20 == 0 or beside[-1] <= _RESIDUAL * max(diagonal):
+            (top,), ritz = eigh_tridiagonal(
+                diagonal, beside[1:-1], select="i", select_range=(step - 1, step - 1)
+            )
+            if beside[-1] * abs(ritz[-1, 0]) <= _RESIDUAL * top:
+                return top * (1 + _MARGIN)
+        vector, previous = image / beside[-1], vector
+    # Kuczynski and Wozniakowski's bound on the relative error from a random start: about 1e-4.
+    error = (math.log(1.648 * math.sqrt(len(start)) / _RISK) / (2 * _LANCZOS_STEPS - 1)) ** 2
+    return top / (1 - error)
+
+
+def _arnoldi(matrix: csr_array, start: np.ndarray) -> float:
+    """Estimate the spectral radius, or give up with infinity."""
+    try:
+        top = eigs(matrix, k=3, v0=start, tol=_RESIDUAL, maxiter=200, return_eigenvectors=False)
+    except ArpackError:
+        return math.inf
+    return np.abs(top).max() * (1 + _MARGIN)

@@ -1,0 +1,57 @@
+"""Laplacians as lists of edges."""
+
+import torch
+from torch import Tensor
+from torch_geometric.typing import OptTensor
+
+from pyg_spectral.graph import Graph, GraphOperator
+from pyg_spectral.graph.normalization import (
+    DEFAULT_NORMALIZATION,
+    check_normalization,
+    degree,
+    laplacian_entries,
+    loops_last,
+    rescaled_entries,
+)
+
+
+def laplacian(
+    edge_index: Graph,
+    edge_weight: OptTensor = None,
+    normalization: str | None = DEFAULT_NORMALIZATION,
+    num_nodes: int | None = None,
+) -> tuple[Tensor, Tensor]:
+    """Return a graph's Laplacian as PyG's `get_laplacian` lists it: edges, then the diagonal.
+
+    Example:
+        >>> laplacian(torch.tensor([[0, 1], [1, 0]]), normalization=None)[1]
+        tensor([-1., -1.,  1.,  1.])
+    """
+    check_normalization(normalization)
+    graph = GraphOperator(edge_index, edge_weight, num_nodes)
+    edges, _ = graph.edges()
+    entries, diagonal = laplacian_entries(edges, graph.weights(), graph.num_nodes, normalization)
+    return loops_last(edges, entries, diagonal)
+
+
+def rescale_laplacian(
+    edge_index: Graph,
+    edge_weight: OptTensor = None,
+    lambda_max: float | Tensor | None = None,
+    num_nodes: int | None = None,
+    batch: OptTensor = None,
+) -> tuple[Tensor, Tensor]:
+    """Return `2 L / lambda_max - I` for a Laplacian L, with `ChebConv`'s default bound.
+
+    Example:
+        >>> pair = laplacian(torch.tensor([[0, 1], [1, 0]]))
+        >>> rescale_laplacian(*pair, lambda_max=4.0)[1]
+        tensor([-0.5000, -0.5000, -0.5000, -0.5000])
+    """
+    graph = GraphOperator(edge_index, edge_weight, num_nodes)
+    edges, weight = graph.edges()[0], graph.weights()
+    is_loop = edges[0] == edges[1]
+    diagonal = degree(edges[0], weight.masked_fill(~is_loop, 0), graph.num_nodes)
+    bound = None if lambda_max is None else torch.as_tensor(lambda_max, dtype=weight.dtype)
+    rescaled = rescaled_entries(edges, weight.masked_fill(is_loop, 0), diagonal, bound, batch)
+    return loops_last(edges, *rescaled)

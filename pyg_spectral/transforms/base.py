@@ -1,0 +1,67 @@
+"""What the transforms share."""
+
+import hashlib
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+from torch_geometric.data import Batch, Data
+from torch_geometric.transforms import BaseTransform
+from torch_geometric.utils import cumsum
+
+
+class Transform(BaseTransform):
+    """Shows every public attribute in its `repr`, by which PyG notices a new `pre_transform`."""
+
+    def __repr__(self) -> str:
+        shown = (f"{key}={_describe(value)}" for key, value in vars(self).items() if key[0] != "_")
+        return f"{type(self).__name__}({', '.join(shown)})"
+
+
+def _describe(value: Any) -> str:
+    """Describe a value alike in every process, and without the `<...>` that PyG cuts out."""
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{k!r}: {_describe(v)}" for k, v in sorted(value.items())) + "}"
+    if isinstance(value, np.ndarray | Tensor):
+        return f"array({hashlib.sha256(np.asarray(value).tobytes()).hexdigest()[:16]})"
+    if callable(value):
+        name = getattr(value, "__qualname__", type(value).__qualname__)
+        return name.replace("<", "").replace(">", "")
+    return repr(value)
+
+
+def check_data(data: object, transform: BaseTransform) -> None:
+    if not isinstance(data, Data):
+        raise TypeError(f"{type(transform).__name__} takes Data (got {type(data).__name__})")
+
+
+def graph_of(data: Data, transform: BaseTransform) -> Any:
+    """Return the data's `edge_index` or `adj_t`."""
+    check_data(data, transform)
+    for key in ("edge_index", "adj_t"):
+        if key in data:
+            return data[key]
+    raise ValueError(f"{type(transform).__name__} needs 'edge_index' or 'adj_t' in the data")
+
+
+def replace_edges(data: Data, graph: tuple[Tensor, Tensor], num_nodes: int) -> None:
+    """Give the data a new graph, and remove what described the old one's edges."""
+    if "num_nodes" in data or (data.x is None and data.pos is None):
+        data.num_nodes = num_nodes
+    stale = ["edge_attr", "edge_type", "adj_t", "lambda_max"]
+    if "edge_index" in data and data.num_edges > 1:  # One value may as well be the graph's.
+        stale += [key for key in data.edge_attrs() if not key.startswith("edge_label")]
+    if "edge_label_index" not in data:
+        stale.append("edge_label")
+    for key in stale:
+        del data[key]
+    data.edge_index, data.edge_weight = graph
+
+
+def record_slices(batch: Batch, **layouts: tuple[Tensor, Tensor | None]) -> None:
+    """Tell a batch each graph's length and offset in new attributes, so that it splits right."""
+    if hasattr(batch, "_slice_dict"):
+        slices = {key: cumsum(counts.cpu()) for key, (counts, _) in layouts.items()}
+        offsets = {key: offset for key, (_, offset) in layouts.items()}
+        batch._slice_dict = {**batch._slice_dict, **slices}
+        batch._inc_dict = {**batch._inc_dict, **offsets}

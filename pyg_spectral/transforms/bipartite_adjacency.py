@@ -1,0 +1,89 @@
+import torch
+from torch import Tensor
+from torch_geometric.data import Data, HeteroData
+from torch_geometric.typing import EdgeType
+
+from pyg_spectral.transforms.base import Transform, check_data, replace_edges
+from pyg_spectral.utils.bipartite import bipartite_adjacency, count_sides
+
+
+class BipartiteAdjacency(Transform):
+    """Turns user-item pairs into one graph, users first, by `bipartite_adjacency`.
+
+    The pairs are the `edge_index` of a `Data`, or of one relation of a `HeteroData`; both sides
+    are numbered from 0. The result is a `Data` with `edge_index`, the normalised `edge_weight`,
+    `num_nodes`, `num_users` and `num_items`. Items in `edge_label_index` are renumbered too.
+    The pairs' own attributes, such as ratings, are left out. From a `HeteroData` come its global
+    attributes, and those node attributes that users and items both have in one shape.
+
+    Args:
+        num_users: By default the data's `num_users` or node count, else the largest id plus one.
+        num_items: Likewise.
+        self_loops: Give NGCF's `S + I`.
+        edge_type: The relation of a `HeteroData`, if it has several besides `rev_*` ones.
+
+    Example:
+        >>> BipartiteAdjacency()(Data(edge_index=torch.tensor([[0, 0, 1], [0, 1, 1]])))
+        Data(num_nodes=4, edge_index=[2, 6], edge_weight=[6], num_users=2, num_items=2)
+    """
+
+    def __init__(
+        self,
+        num_users: int | None = None,
+        num_items: int | None = None,
+        self_loops: bool = False,
+        edge_type: EdgeType | None = None,
+    ) -> None:
+        self.num_users, self.num_items = num_users, num_items
+        self.self_loops, self.edge_type = self_loops, edge_type
+
+    def forward(self, data: Data | HeteroData) -> Data:
+        if isinstance(data, HeteroData):
+            data = self._one_relation(data)
+        check_data(data, self)
+        if data.edge_index is None or data.batch is not None:
+            raise ValueError("BipartiteAdjacency needs one graph's user-item pairs in 'edge_index'")
+        pairs, labelled = data.edge_index, data.get("edge_label_index")
+        num_users, num_items = count_sides(
+            pairs if labelled is None else torch.cat([pairs, labelled], dim=1),
+            data.get("num_users") if self.num_users is None else self.num_users,
+            data.get("num_items") if self.num_items is None else self.num_items,
+        )
+        num_nodes = num_users + num_items
+        stated = data.get("num_nodes") if data.x is None else len(data.x)
+        if stated not in (None, num_nodes):
+            raise ValueError(
+                f"The data has {stated} nodes, but {num_users} users and {num_items} items. Number "
+                "both sides from 0, and pass 'num_users' and 'num_items' if some have no pair"
+            )
+        graph = bipartite_adjacency(pairs, num_users, num_items, self.self_loops)
+        replace_edges(data, graph, num_nodes)
+        data.num_nodes, data.num_users, data.num_items = num_nodes, num_users, num_items
+        if labelled is not None:
+            data.edge_label_index = torch.stack([labelled[0], labelled[1] + num_users])
+        return data
+
+    def _one_relation(self, data: HeteroData) -> Data:
+        relations = [key for key in data.edge_types if not key[1].startswith("rev_")]
+        if self.edge_type is not None:
+            relations = [key for key in data.edge_types if key == tuple(self.edge_type)]
+        if len(relations) != 1 or relations[0][0] == relations[0][2]:
+            raise ValueError(
+                f"Pass 'edge_type', a relation from users to items, from {data.edge_types}"
+            )
+        relation = relations[0]
+        out = Data(**data._global_store)
+        for key in ("edge_index", "edge_label_index", "edge_label"):
+            out[key] = data[relation].get(key)
+        users, items = (data[t] if t in data.node_types else None for t in relation[::2])
+        for key, store in (("num_users", users), ("num_items", items)):
+            if store is not None and store.can_infer_num_nodes:
+                out[key] = store.num_nodes
+        if users is not None and items is not None:
+            for key in sorted(set(users) & set(items)):
+                pair = users[key], items[key]
+                if all(isinstance(t, Tensor) and t.dim() > 0 for t in pair) and (
+                    pair[0].shape[1:] == pair[1].shape[1:]
+                ):
+                    out[key] = torch.cat(pair)
+        return out

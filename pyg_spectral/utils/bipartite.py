@@ -1,0 +1,77 @@
+"""The user-item graph of LightGCN and NGCF."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pyg_spectral import kernels
+from pyg_spectral.graph import host
+from pyg_spectral.graph.checks import check_count, check_edge_shape, check_range
+from pyg_spectral.graph.formats import plain
+from pyg_spectral.graph.modes import working_dtype
+from pyg_spectral.graph.normalization import with_loops
+from pyg_spectral.kernels.cpu.building import fill_bipartite
+from pyg_spectral.kernels.cpu.runtime import as_array
+
+
+def bipartite_adjacency(
+    pairs: Tensor,
+    num_users: int | None = None,
+    num_items: int | None = None,
+    self_loops: bool = False,
+) -> tuple[Tensor, Tensor]:
+    """Return `S = D^-1/2 [[0, R], [R^T, 0]] D^-1/2`, in which item i is node `num_users + i`.
+
+    The edges are sorted, and a pair that is given twice counts once. The weights are normalised
+    already, so pass them to `LightGCNConv(normalize=False)`, or pass only the edges.
+
+    Args:
+        pairs: `[2, E]` users and items, both numbered from 0.
+        num_users: By default, the largest user plus one.
+        num_items: By default, the largest item plus one.
+        self_loops: Return NGCF's `S + I`, with the loops listed last.
+
+    Example:
+        >>> edge_index, edge_weight = bipartite_adjacency(torch.tensor([[0, 0], [0, 1]]))
+        >>> edge_index.tolist(), edge_weight
+        ([[0, 0, 1, 2], [1, 2, 0, 0]], tensor([0.7071, 0.7071, 0.7071, 0.7071]))
+    """
+    num_users, num_items = count_sides(pairs, num_users, num_items)
+    num_nodes = num_users + num_items
+    keys = pair_keys(pairs)
+    keys += num_users
+    host_tensor = torch.empty(0, device="cpu")
+    edge_index = kernels.empty((2, 2 * len(keys)), host_tensor, torch.long)
+    weight = kernels.empty((2 * len(keys),), host_tensor, working_dtype(host_tensor))
+    fill_bipartite(keys, np.zeros(num_nodes, np.int64), as_array(edge_index), as_array(weight))
+    if self_loops:
+        edge_index = with_loops(edge_index, num_nodes)
+        weight = torch.cat([weight, weight.new_ones(num_nodes)])
+    return edge_index.to(pairs.device), weight.to(pairs.device)
+
+
+def count_sides(pairs: Tensor, num_users: int | None, num_items: int | None) -> tuple[int, int]:
+    """Check `[2, E]` pairs and return the numbers of users and items."""
+    if not isinstance(pairs, Tensor) or pairs.layout != torch.strided:
+        raise TypeError(f"'pairs' must be a dense [2, E] tensor (got {type(pairs).__name__})")
+    check_edge_shape(pairs, "pairs")
+    counts = []
+    for ids, count, side in zip(
+        plain(pairs), (num_users, num_items), ("users", "items"), strict=True
+    ):
+        if count is None:
+            count = max(int(ids.max()) + 1, 0) if len(ids) > 0 else 0
+        counts.append(check_count(count, f"num_{side}"))
+        check_range(ids, counts[-1], "pairs", side)
+    check_count(sum(counts), "num_users + num_items")
+    return counts[0], counts[1]
+
+
+def pair_keys(pairs: Tensor) -> np.ndarray:
+    """Return the distinct `user << 32 | item` of checked pairs, ascending."""
+    users, items = host.to_array(plain(pairs).long())
+    keys = users << 32
+    keys |= items
+    keys.sort()
+    repeats = keys[1:] == keys[:-1]
+    return np.delete(keys, np.flatnonzero(repeats)) if repeats.any() else keys

@@ -1,0 +1,170 @@
+"""Exact nearest-neighbour search with stable ties, in bounded memory."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, TypeAlias
+
+import numpy as np
+import torch
+from scipy.spatial import KDTree
+from scipy.spatial.distance import cdist
+
+Metric: TypeAlias = str | Callable[[np.ndarray, np.ndarray], float]
+Neighbors: TypeAlias = tuple[np.ndarray, np.ndarray]  # [N, k] distances and indices
+
+_TREE_DIMENSIONS = 10  # above this, a tree prunes too little to beat matrix products
+_BLOCK = 1 << 21  # distances held at once
+_NORMS = {"euclidean": 2, "sqeuclidean": 2, "cityblock": 1, "chebyshev": np.inf, "minkowski": 2}
+_ANGULAR = ("cosine", "correlation")
+
+
+def nearest_neighbors(
+    points: np.ndarray, k: int, graph_of: np.ndarray, metric: Metric, options: dict[str, Any]
+) -> Neighbors:
+    """Return each point's k nearest others in its own graph, by distance and then by index.
+
+    Where a graph is too small, the rest of a row is undefined.
+    """
+    metric = metric.lower() if isinstance(metric, str) else metric
+    p = _norm(metric, options)
+    if p is not None and metric in _ANGULAR:
+        points = _on_unit_sphere(points, metric)
+    if p is not None and points.shape[1] <= _TREE_DIMENSIONS:
+        distance, index = _search_tree(points, k, graph_of, p)
+    else:
+        distance, index = np.zeros((len(points), k)), np.zeros((len(points), k), np.int32)
+        by_graph = np.argsort(graph_of, kind="stable")
+        for members in np.split(by_graph, np.bincount(graph_of).cumsum()[:-1]):
+            count = min(k, len(members) - 1)
+            if count > 0:
+                own = points if len(members) == len(points) else points[members]
+                scan = _euclidean_scan(own, count) if p == 2 else _scan(own, count, metric, options)
+                for rows, (near, which) in scan:
+                    distance[members[rows], :count] = near
+                    index[members[rows], :count] = members[which]
+    if p is not None and metric in ("sqeuclidean", *_ANGULAR):
+        distance = np.square(distance) / (2 if metric in _ANGULAR else 1)
+    return distance, index
+
+
+def _norm(metric: Metric, options: dict[str, Any]) -> float | None:
+    """Return the p of the p-norm that ranks neighbours as the metric does, if there is one."""
+    if metric == "minkowski" and set(options) == {"p"}:
+        return options["p"] if options["p"] >= 1 else None
+    if options or not isinstance(metric, str):
+        return None
+    return 2 if metric in _ANGULAR else _NORMS.get(metric)
+
+
+def _on_unit_sphere(points: np.ndarray, metric: Metric) -> np.ndarray:
+    centred = metric == "correlation"
+    flat = np.ptp(points, axis=1) == 0 if centred else ~points.any(axis=1)
+    if flat.any():
+        kind = "constant" if centred else "zero"
+        raise ValueError(f"Point {flat.argmax()} is {kind}, so it has no {metric} distance")
+    points = points - points.mean(axis=1, keepdims=True) if centred else points
+    return points / np.linalg.norm(points, axis=1, keepdims=True)
+
+
+def _search_tree(points: np.ndarray, k: int, graph_of: np.ndarray, p: float) -> Neighbors:
+    # One more coordinate puts each graph out of the others' reach, so one tree serves a batch.
+    reach = 2 * float(np.ptp(points, axis=0).sum()) or 1.0
+    if graph_of.any():
+        points = np.column_stack([points, graph_of * (2 * reach)])
+    kept = _first_copies(points, k + 1)
+    tree = KDTree(points[kept], leafsize=16, balanced_tree=False, compact_nodes=False)
+    name = np.append(kept, -1).astype(np.int32)  # The tree calls a missing neighbour `len(kept)`.
+    distance, index = np.empty((len(points), k)), np.empty((len(points), k), np.int32)
+
+    # In the tree's own order, each query finds the last one's nodes still in the cache.
+    pending = kept[tree.indices] if len(kept) == len(points) else np.arange(len(points))
+    count = k + 2  # the point itself, and one more to see a tie for the last place
+    while len(pending) > 0:
+        unsettled = []
+        for rows in np.array_split(pending, len(pending) * count // _BLOCK + 1):
+            workers = torch.get_num_threads() if len(rows) > 2000 else 1
+            near, which = tree.query(
+                points[rows], count, p=p, distance_upper_bound=reach, workers=workers
+            )
+            unsettled.append(rows[(near[:, k] == near[:, -1]) & np.isfinite(near[:, k])])
+            distance[rows], index[rows] = _settle_ties(near, name[which], rows, k)
+        pending, count = np.concatenate(unsettled), 2 * count
+    return distance, index
+
+
+def _first_copies(points: np.ndarray, copies: int) -> np.ndarray:
+    """Leave out a point's later copies. They win no tie, and would make the search quadratic."""
+    mixed = np.sort(np.einsum("ij,j", points, np.sqrt(np.arange(points.shape[1]) + np.pi)))
+    if not (mixed[copies:] == mixed[:-copies]).any():
+        return np.arange(len(points))
+    order = np.lexsort(points.T)
+    surplus = (points[order[copies:]] == points[order[:-copies]]).all(axis=1)
+    return np.delete(np.arange(len(points)), order[copies:][surplus])
+
+
+def _settle_ties(near: np.ndarray, which: np.ndarray, rows: np.ndarray, k: int) -> Neighbors:
+    """Cut candidates that are sorted by distance down to k, without the point itself."""
+    tied = np.flatnonzero((near[:, 1:] == near[:, :-1]).any(axis=1) | (which[:, 0] != rows))
+    own = which[tied] == rows[tied, None]
+    own[~own.any(axis=1), -1] = True  # Crowded out by its copies: give up the last candidate.
+    order = np.lexsort((which[tied], near[tied], ~own))
+    near[tied] = np.take_along_axis(near[tied], order, axis=1)
+    which[tied] = np.take_along_axis(which[tied], order, axis=1)
+    return near[:, 1 : k + 1], which[:, 1 : k + 1]
+
+
+def _row_blocks(num_points: int) -> list[np.ndarray]:
+    count = -(-num_points // max(_BLOCK // num_points, 32))
+    return np.array_split(np.arange(num_points), count)
+
+
+def _scan(
+    points: np.ndarray, k: int, metric: Metric, options: dict[str, Any]
+) -> Iterator[tuple[np.ndarray, Neighbors]]:
+    """Compare a block of points at a time with all others."""
+    # SciPy would estimate these from each block anew.
+    if metric in ("seuclidean", "se", "s") and "V" not in options:
+        options = {**options, "V": points.var(axis=0, ddof=1)}
+    if metric in ("mahalanobis", "mahal", "mah") and "VI" not in options:
+        options = {**options, "VI": np.linalg.inv(np.atleast_2d(np.cov(points.T)))}
+    for rows in _row_blocks(len(points)):
+        block = cdist(points[rows], points, metric, **options)
+        block[np.arange(len(rows)), rows] = 0
+        if not np.isfinite(block).all():
+            i, j = np.argwhere(~np.isfinite(block))[0]
+            raise ValueError(f"The {metric} distance of points {rows[i]} and {j} is {block[i, j]}")
+        row, column = _candidates(block, rows, k, slack=0)
+        yield rows, _best(row, column, block[row, column], k)
+
+
+def _euclidean_scan(points: np.ndarray, k: int) -> Iterator[tuple[np.ndarray, Neighbors]]:
+    """Shortlist by matrix products, whose rounding is bounded; then measure the shortlist."""
+    kept = _first_copies(points, k + 1)
+    centred = torch.from_numpy(points - points.mean(axis=0))
+    squares = centred.square().sum(1)
+    targets = centred if len(kept) == len(points) else centred[kept]
+    place = np.full(len(points), -1)
+    place[kept] = np.arange(len(kept))
+    slack = 8 * (points.shape[1] + 4) * np.finfo(float).eps * float(squares.max())
+    for rows in _row_blocks(len(points)):
+        block = torch.addmm(squares[kept], centred[rows], targets.t(), alpha=-2).numpy()
+        row, column = _candidates(block, place[rows], k, slack)
+        column = kept[column]
+        pieces = np.array_split(np.arange(len(row)), len(row) * points.shape[1] // _BLOCK + 1)
+        exact = [np.linalg.norm(points[rows[row[i]]] - points[column[i]], axis=1) for i in pieces]
+        yield rows, _best(row, column, np.concatenate(exact), k)
+
+
+def _candidates(block: np.ndarray, own: np.ndarray, k: int, slack: float) -> Neighbors:
+    """Return the places within `slack` of a row's k-th smallest, but for its `own` column."""
+    rows = np.flatnonzero(own >= 0)
+    block[rows, own[rows]] = np.inf
+    last = torch.from_numpy(block).topk(k, largest=False).values[:, -1:].numpy()
+    return np.divmod(np.flatnonzero(block <= last + slack), block.shape[1])
+
+
+def _best(row: np.ndarray, column: np.ndarray, distance: np.ndarray, k: int) -> Neighbors:
+    """Return each row's k best candidates; they arrive sorted by row and column."""
+    order = np.lexsort((distance, row))
+    starts = np.flatnonzero(np.diff(row, prepend=-1))
+    chosen = order[starts[:, None] + np.arange(k)]
+    return distance[chosen], column[chosen]
