@@ -1,6 +1,7 @@
 """`ChebConv` against PyG's."""
 
 import itertools
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -39,18 +40,24 @@ def cora(data: Path | None) -> Race:
     return fixed_graph(name, x, (edge_index,), 16, 3, target=5)
 
 
-def changing(data: Path | None) -> Race:
+def changing(data: Path | None, degree: int) -> Race:
     x, grad = torch.randn(1600, 64, requires_grad=True), torch.randn(1600, 64)
-    first_nodes = torch.arange(0, 1600, 25).repeat_interleave(54)  # 64 graphs, mean degree 4
-    batches = [to_undirected(torch.randint(25, (2, 64 * 54)) + first_nodes) for _ in range(300)]
+    first_nodes = torch.arange(0, 1600, 50).repeat_interleave(26 * degree)  # 32 graphs of 50 nodes
+    pairs = (torch.randint(50, (2, len(first_nodes))) + first_nodes for _ in range(300))
+    batches = [to_undirected(edges) for edges in pairs]
 
     def on_new_batches(conv: nn.Module) -> Work:
         works = itertools.cycle([forward_backward(conv, x, grad, edges) for edges in batches])
         return lambda: next(works)()
 
     ours, theirs = map(on_new_batches, twins(64, 64, 3))
-    title = "ChebConv 64 to 64, K = 3, a new 1,600-node batch each call"
+    title = f"ChebConv 64 to 64, K = 3, a new 1,600-node batch of degree {degree} each call"
     return Race(title, ours, {"PyG": (theirs, 2)}, rounds=250)
 
 
-RACES = {"cheb-large": large, "cheb-cora": cora, "cheb-changing": changing}
+RACES = {
+    "cheb-large": large,
+    "cheb-cora": cora,
+    "cheb-changing-4": partial(changing, degree=4),
+    "cheb-changing-8": partial(changing, degree=8),
+}

@@ -71,11 +71,13 @@ def peak_bytes(work: Work) -> int:
 
 
 def forward_backward(layer: nn.Module, x: Tensor, grad: Tensor, *graph: object) -> Work:
+    leaves = [tensor for tensor in (x, *layer.parameters()) if tensor.requires_grad]
+
     def work() -> list[Tensor]:
-        x.grad = None
-        layer.zero_grad()
+        for leaf in leaves:
+            leaf.grad = None
         out = layer(x, *graph)
         out.backward(grad)
-        return [out.detach(), *(t.grad for t in (x, *layer.parameters()) if t.requires_grad)]
+        return [out.detach(), *(leaf.grad for leaf in leaves)]
 
     return work

@@ -37,13 +37,13 @@ def coarsen(
     matrix, weight = _read(graph)
     undirected = _undirected(matrix)
     degrees, order = _degrees(undirected), _shuffled(graph.num_nodes, seed)
-    graphs, clusters = [(graph.pattern.edge_index.long(), weight)], []
+    graphs, clusters = [(graph.edges()[0], weight)], []
     for level in range(levels):
         if level > 0:
-            order = torch.from_numpy(degrees).argsort(stable=True).numpy()
+            order = _by_rising(degrees)
         cluster = _match(undirected, degrees, order)
         degrees = np.bincount(cluster, degrees).astype(np.float64)
-        coarse = _contract(matrix, cluster, len(degrees))
+        coarse = _contract(matrix, cluster, len(degrees), symmetric=undirected is matrix)
         undirected = coarse if undirected is matrix else _undirected(coarse)
         matrix = coarse
         graphs.append(host.from_scipy(coarse, like=weight))
@@ -95,12 +95,10 @@ def normalized_cut(
         tensor([1.2500, 1.2500, 1.7500, 1.7500])
     """
     graph = GraphOperator(edge_index, edge_weight, num_nodes)
-    weight, (offsets, columns, order) = _checked_weights(graph), graph.pattern.rows(0)
-    degrees = host.to_array(degree(graph.pattern.edge_index[0], weight, graph.num_nodes))
-    arrays = map(host.to_array, (offsets, columns, weight[order]))
-    scores = torch.empty_like(weight)
-    scores[order] = torch.from_numpy(building.cut_scores(*arrays, _inverse(degrees))).to(weight)
-    return scores
+    weight, (source, target) = _checked_weights(graph), graph.pattern.edge_index
+    inverse = _inverse(host.to_array(degree(source, weight, graph.num_nodes)))
+    scores = building.cut_scores(*map(host.to_array, (source, target, weight)), inverse)
+    return torch.from_numpy(scores).to(weight)
 
 
 def _checked_weights(graph: GraphOperator) -> Tensor:
@@ -135,17 +133,18 @@ def _shuffled(num_nodes: int, seed: int) -> np.ndarray:
     return np.random.RandomState(check_count(seed, "seed", most=2**32 - 1)).permutation(num_nodes)
 
 
+def _by_rising(degrees: np.ndarray) -> np.ndarray:
+    """Order nodes by degree in float32, then by index. Sorting both as one integer is quickest."""
+    bits = (degrees / (degrees.max(initial=0) or 1)).astype(np.float32).view(np.int32)
+    return np.sort(bits.astype(np.int64) << 32 | np.arange(len(degrees))) & 0xFFFFFFFF
+
+
 def _match(matrix: csr_array, degrees: np.ndarray, order: np.ndarray) -> np.ndarray:
-    scores = building.cut_scores(matrix.indptr, matrix.indices, matrix.data, _inverse(degrees))
-    return building.match_greedily(matrix.indptr, matrix.indices, scores, order)
+    arrays = matrix.indptr, matrix.indices, matrix.data
+    return building.match_greedily(*arrays, _inverse(degrees), order)
 
 
-def _contract(matrix: csr_array, cluster: np.ndarray, size: int) -> csr_array:
-    """Sum the weights between different clusters."""
-    for _ in range(2):  # Rename the columns and transpose, which also sorts.
-        parts = matrix.data, cluster.take(matrix.indices), matrix.indptr
-        matrix = csr_array(parts, shape=(matrix.shape[0], size)).T.tocsr()
-    matrix.sum_duplicates()
-    matrix.data[host.row_of_entries(matrix) == matrix.indices] = 0
-    matrix.eliminate_zeros()
-    return matrix
+def _contract(matrix: csr_array, cluster: np.ndarray, size: int, symmetric: bool) -> csr_array:
+    parts = building.contract(matrix.indptr, matrix.indices, matrix.data, cluster, size)
+    transpose = csr_array(parts, shape=(size, size)).T.tocsr()  # Transposing sorts.
+    return transpose if symmetric else transpose.T.tocsr()

@@ -53,7 +53,7 @@ class Hierarchy(torch.nn.Module):
                 f"{len(totals)} sizes need as many graphs and one cluster vector fewer "
                 f"(got {len(graphs)} and {len(clusters)})"
             )
-        state = {"level_sizes": table.to(graphs[0][0].device)}
+        state = {}
         for level, graph in enumerate(graphs):
             edge_index, weight = read_edges(*graph)
             check_range(edge_index, totals[level], f"edge_index of level {level}")
@@ -63,6 +63,7 @@ class Hierarchy(torch.nn.Module):
         for level, cluster in enumerate(clusters):
             _check_cluster(cluster, level, totals[level], totals[level + 1])
             state[f"cluster_{level}"] = cluster.long()
+        state["level_sizes"] = table.to(edge_index.device)
         self._sizes = totals
         self._buffers.clear()
         with lasting():

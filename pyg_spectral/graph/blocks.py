@@ -10,6 +10,8 @@ _NARROW = 16  # channels that fill a cache line; a narrower batch is folded into
 
 def on_blocks(function: Callable[[Tensor], Tensor], x: Tensor, node_dim: int = -2) -> Tensor:
     """Apply a function of `[B, N, ..., C]` that treats blocks and channels independently."""
+    if x.dim() == -node_dim:
+        return function(x.unsqueeze(0)).squeeze(0)
     leading, width = x.shape[:node_dim], x.size(-1)
     count = math.prod(leading)
     x = x.reshape(count, *x.shape[node_dim:])

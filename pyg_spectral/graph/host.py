@@ -6,6 +6,7 @@ from scipy.sparse import csr_array
 from torch import Tensor
 
 from pyg_spectral import kernels
+from pyg_spectral.kernels.cpu.building import is_mirrored, list_edges
 from pyg_spectral.kernels.cpu.runtime import as_array
 
 
@@ -23,23 +24,10 @@ def to_scipy(edge_index: Tensor, edge_weight: Tensor, num_nodes: int) -> csr_arr
 def from_scipy(matrix: csr_array, like: Tensor) -> tuple[Tensor, Tensor]:
     """Return a matrix's edges, with the device and dtype of `like`."""
     edge_index = kernels.empty((2, matrix.nnz), torch.empty(0, dtype=torch.long, device="cpu"))
-    source, target = as_array(edge_index)
-    source[:], target[:] = row_of_entries(matrix), matrix.indices
+    list_edges(matrix.indptr, matrix.indices, as_array(edge_index))
     return edge_index.to(like.device), torch.from_numpy(matrix.data).to(like, copy=True)
-
-
-def row_of_entries(matrix: csr_array) -> np.ndarray:
-    return matrix.tocoo(copy=False).row
 
 
 def is_symmetric(matrix: csr_array, tolerance: float = 0) -> bool:
     """Tell whether a canonical matrix has its transpose's entries, to a relative tolerance."""
-    transpose = matrix.T.tocsr()
-    return (
-        np.array_equal(matrix.indptr, transpose.indptr)
-        and np.array_equal(matrix.indices, transpose.indices)
-        and (
-            np.array_equal(matrix.data, transpose.data)
-            or np.allclose(matrix.data, transpose.data, rtol=tolerance, atol=0)
-        )
-    )
+    return is_mirrored(matrix.indptr, matrix.indices, matrix.data, float(tolerance))

@@ -1,6 +1,5 @@
 """A sparse matrix whose product can be differentiated any number of times."""
 
-import copy
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,7 +9,7 @@ from torch import Tensor
 from pyg_spectral import kernels
 from pyg_spectral.graph.blocks import on_blocks
 from pyg_spectral.graph.modes import lasting, needs_grad
-from pyg_spectral.graph.pattern import Pattern, same_content
+from pyg_spectral.graph.pattern import WORTH_SHARING, Pattern, same_content
 
 
 class SparseMatrix:
@@ -29,8 +28,8 @@ class SparseMatrix:
         return needs_grad(self.values)
 
     def t(self) -> "SparseMatrix":
-        transpose = copy.copy(self)
-        transpose.side = 1 - self.side
+        transpose = SparseMatrix(self.pattern, self.values, 1 - self.side)
+        transpose._sorted_values = self._sorted_values
         return transpose
 
     def __matmul__(self, x: Tensor) -> Tensor:
@@ -65,10 +64,13 @@ class SparseMatrix:
     def _row_values(self) -> Tensor:
         if self.side not in self._sorted_values:
             with lasting():
-                values = self.values.index_select(0, self.pattern.rows(self.side).order)
-            twin = self._sorted_values.get(1 - self.side)
-            shared = twin is not None and same_content(twin, values)
-            self._sorted_values[self.side] = twin if shared else values
+                values = self.values.detach().index_select(0, self.pattern.rows(self.side).order)
+            twin = (
+                self._sorted_values.get(1 - self.side) if values.numel() >= WORTH_SHARING else None
+            )
+            if twin is not None and same_content(twin, values):
+                values = twin
+            self._sorted_values[self.side] = values
         return self._sorted_values[self.side]
 
 

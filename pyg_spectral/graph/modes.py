@@ -7,6 +7,8 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
+_NOTHING = contextlib.nullcontext()
+
 
 def values_are_readable() -> bool:
     """Tell whether code may branch on a tensor's values."""
@@ -29,10 +31,14 @@ def needs_grad(*tensors: Tensor | None) -> bool:
     return torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in tensors)
 
 
-@contextlib.contextmanager
-def lasting() -> Iterator[None]:
+def lasting() -> contextlib.AbstractContextManager[None]:
     """Make constants that outlive this call: ones made in inference mode would break training."""
-    with torch.inference_mode(False), torch.no_grad():
+    return _outside_inference_mode() if torch.is_inference_mode_enabled() else _NOTHING
+
+
+@contextlib.contextmanager
+def _outside_inference_mode() -> Iterator[None]:
+    with torch.inference_mode(False), torch.no_grad():  # The first turns gradients back on.
         yield
 
 

@@ -33,14 +33,17 @@ def degree(index: Tensor, weight: Tensor, num_nodes: int) -> Tensor:
 
 def inverse_root(degrees: Tensor) -> Tensor:
     """Return `degrees ** -0.5`, with value and gradient 0 at degree 0."""
-    if values_are_readable() and bool((degrees < 0).any()):
+    if values_are_readable() and degrees.numel() > 0 and float(degrees.detach().min()) < 0:
         node = first_true(degrees < 0)
         raise ValueError(
             f"Node {node} has weighted degree {float(degrees.detach()[node])}, "
             "but symmetric normalisation needs degrees of at least 0"
         )
-    isolated = degrees == 0
-    return degrees.masked_fill(isolated, 1).rsqrt().masked_fill(isolated, 0)
+    return _without_zeros(degrees).rsqrt()
+
+
+def _without_zeros(degrees: Tensor) -> Tensor:
+    return degrees.masked_fill(degrees == 0, float("inf"))
 
 
 def adjacency_entries(
@@ -59,7 +62,7 @@ def laplacian_entries(
 
     As in `get_laplacian`, degrees sum the outgoing weights and self-loops count for nothing.
     """
-    source, target = edge_index[0], edge_index[1]
+    source, target = edge_index.unbind()
     weight = weight.masked_fill(source == target, 0)
     degrees = degree(source, weight, num_nodes)
     if normalization is None:
@@ -68,7 +71,7 @@ def laplacian_entries(
         scale = inverse_root(degrees)
         weight = scale.index_select(0, source) * weight * scale.index_select(0, target)
     else:
-        weight = weight / degrees.masked_fill(degrees == 0, float("inf")).index_select(0, source)
+        weight = weight / _without_zeros(degrees).index_select(0, source)
     return -weight, torch.ones_like(degrees)
 
 

@@ -7,8 +7,9 @@ import torch
 from torch import Tensor
 from torch_geometric.typing import OptTensor, SparseTensor
 
+from pyg_spectral import kernels
 from pyg_spectral.graph import formats
-from pyg_spectral.graph.checks import check_count, checked_weight
+from pyg_spectral.graph.checks import check_count, checked_weight, count_graphs
 from pyg_spectral.graph.matrix import SparseMatrix
 from pyg_spectral.graph.modes import lasting, needs_grad
 from pyg_spectral.graph.normalization import (
@@ -98,10 +99,9 @@ class GraphOperator:
 
     def edges(self) -> tuple[Tensor, OptTensor]:
         """Return a copy of the graph as `(edge_index, edge_weight)`, in the order given."""
-        return (
-            self.pattern.edge_index.long(),
-            None if self._weight is None else self._weight.clone(),
-        )
+        edges = self.pattern.edge_index
+        weight = None if self._weight is None else self._weight.clone()
+        return kernels.empty(edges.shape, edges, torch.long).copy_(edges), weight
 
     def to(self, device: torch.device | str | int, non_blocking: bool = False) -> "GraphOperator":
         """Return the operator on `device`."""
@@ -163,6 +163,11 @@ class GraphOperator:
         def build() -> SparseMatrix:
             edges = self.pattern.edge_index
             laplacian = laplacian_entries(edges, self.weights(dtype), self.num_nodes, normalization)
+            if normalization and lambda_max is None and not (laplacian[0] > 0).any():
+                # The bound is 2 for every graph, so L - I is what lies off the diagonal.
+                if batch is not None:
+                    count_graphs(batch, self.num_nodes)
+                return SparseMatrix(self.pattern, laplacian[0])
             entries, diagonal = rescaled_entries(edges, *laplacian, lambda_max, batch)
             if not diagonal.requires_grad and not diagonal.any():
                 return SparseMatrix(self.pattern, entries)

@@ -11,6 +11,8 @@ from pyg_spectral.graph.formats import check_bounds
 from pyg_spectral.graph.modes import lasting
 from pyg_spectral.graph.normalization import with_loops
 
+WORTH_SHARING = 1 << 16  # entries; below this, proving symmetry costs more than the copy it saves
+
 
 class Rows(NamedTuple):
     """Entries in compressed-row order; `order` gives each one's place in the input."""
@@ -50,10 +52,10 @@ class Pattern:
     def rows(self, side: int) -> Rows:
         """Return the entries grouped by source (`side` 0) or by target (1)."""
         if side not in self._rows:
-            keys, others = self.edge_index[side], self.edge_index[1 - side]
+            keys, others = self.edge_index.unbind()[:: -1 if side else 1]
             with lasting():
                 rows = Rows(*kernels.backend(keys).compress(keys, others, self.size[side]))
-            twin = self._rows.get(1 - side)
+            twin = self._rows.get(1 - side) if keys.numel() >= WORTH_SHARING else None
             if twin and all(map(same_content, twin[:2], rows[:2])):  # symmetric: keep one copy
                 rows = twin._replace(order=rows.order)
             self._rows[side] = rows

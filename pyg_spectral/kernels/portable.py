@@ -49,6 +49,11 @@ def product(
     out.copy_(total)
 
 
+def dense_product(left: Tensor, right: Tensor, out: Tensor) -> None:
+    """Write the `[B, M, K] @ [B, K, N]` product to `out`."""
+    torch.bmm(left, right, out=out)
+
+
 def entry_products(rows: Tensor, columns: Tensor, left: Tensor, right: Tensor) -> Tensor:
     """Return the inner product of `left[:, row]` and `right[:, column]` for each entry."""
     step = max(1, _GATHER_LIMIT // max(1, left.size(0) * left.size(2)))

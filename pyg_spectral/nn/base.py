@@ -26,6 +26,7 @@ _HOOKS = tuple(
 class KernelMessagePassing(MessagePassing):
     """A `MessagePassing` layer that skips `propagate` whenever nobody could tell."""
 
+    node_dim: int
     __jit_ignored_attributes__ = ["_graphs"]  # noqa: RUF012
     _kernel_aggregations: tuple[type, ...] = (SumAggregation,)
 

@@ -9,13 +9,13 @@ import functools
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from pyg_spectral import kernels
 from pyg_spectral.graph import SparseMatrix
 from pyg_spectral.graph.blocks import on_blocks
 from pyg_spectral.graph.modes import widened
+from pyg_spectral.spectral.dense import matmul
 
 MAX_TERMS = 10_000
 
@@ -29,8 +29,8 @@ def chebyshev_filter(matrix: SparseMatrix, x: Tensor, weight: Tensor) -> Tensor:
     K, out_channels, in_channels = weight.shape
     if in_channels < out_channels:
         terms = chebyshev_terms(matrix, widened(x), K).to(x.dtype)
-        return F.linear(terms.flatten(-2), weight.transpose(0, 1).flatten(1))
-    terms = F.linear(x, weight.flatten(0, 1)).unflatten(-1, (K, out_channels))
+        return matmul(terms.flatten(-2), weight.transpose(1, 2).flatten(0, 1))
+    terms = matmul(x, weight.flatten(0, 1).t()).view(*x.shape[:-1], K, out_channels)
     return chebyshev_sum(matrix, widened(terms)).to(terms.dtype)
 
 

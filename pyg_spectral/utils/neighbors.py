@@ -5,8 +5,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 import torch
-from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
+
+from pyg_spectral.kernels.cpu import kdtree
 
 Metric: TypeAlias = str | Callable[[np.ndarray, np.ndarray], float]
 Neighbors: TypeAlias = tuple[np.ndarray, np.ndarray]  # [N, k] distances and indices
@@ -29,7 +30,8 @@ def nearest_neighbors(
     if p is not None and metric in _ANGULAR:
         points = _on_unit_sphere(points, metric)
     if p is not None and points.shape[1] <= _TREE_DIMENSIONS:
-        distance, index = _search_tree(points, k, graph_of, p)
+        kept = _first_copies(np.column_stack([points, graph_of]), k + 1)
+        distance, index = kdtree.search(points, kept, graph_of, k, p)
     else:
         distance, index = np.zeros((len(points), k)), np.zeros((len(points), k), np.int32)
         by_graph = np.argsort(graph_of, kind="stable")
@@ -65,32 +67,6 @@ def _on_unit_sphere(points: np.ndarray, metric: Metric) -> np.ndarray:
     return points / np.linalg.norm(points, axis=1, keepdims=True)
 
 
-def _search_tree(points: np.ndarray, k: int, graph_of: np.ndarray, p: float) -> Neighbors:
-    # One more coordinate puts each graph out of the others' reach, so one tree serves a batch.
-    reach = 2 * float(np.ptp(points, axis=0).sum()) or 1.0
-    if graph_of.any():
-        points = np.column_stack([points, graph_of * (2 * reach)])
-    kept = _first_copies(points, k + 1)
-    tree = KDTree(points[kept], leafsize=16, balanced_tree=False, compact_nodes=False)
-    name = np.append(kept, -1).astype(np.int32)  # The tree calls a missing neighbour `len(kept)`.
-    distance, index = np.empty((len(points), k)), np.empty((len(points), k), np.int32)
-
-    # In the tree's own order, each query finds the last one's nodes still in the cache.
-    pending = kept[tree.indices] if len(kept) == len(points) else np.arange(len(points))
-    count = k + 2  # the point itself, and one more to see a tie for the last place
-    while len(pending) > 0:
-        unsettled = []
-        for rows in np.array_split(pending, len(pending) * count // _BLOCK + 1):
-            workers = torch.get_num_threads() if len(rows) > 2000 else 1
-            near, which = tree.query(
-                points[rows], count, p=p, distance_upper_bound=reach, workers=workers
-            )
-            unsettled.append(rows[(near[:, k] == near[:, -1]) & np.isfinite(near[:, k])])
-            distance[rows], index[rows] = _settle_ties(near, name[which], rows, k)
-        pending, count = np.concatenate(unsettled), 2 * count
-    return distance, index
-
-
 def _first_copies(points: np.ndarray, copies: int) -> np.ndarray:
     """Leave out a point's later copies. They win no tie, and would make the search quadratic."""
     mixed = np.sort(np.einsum("ij,j", points, np.sqrt(np.arange(points.shape[1]) + np.pi)))
@@ -99,17 +75,6 @@ def _first_copies(points: np.ndarray, copies: int) -> np.ndarray:
     order = np.lexsort(points.T)
     surplus = (points[order[copies:]] == points[order[:-copies]]).all(axis=1)
     return np.delete(np.arange(len(points)), order[copies:][surplus])
-
-
-def _settle_ties(near: np.ndarray, which: np.ndarray, rows: np.ndarray, k: int) -> Neighbors:
-    """Cut candidates that are sorted by distance down to k, without the point itself."""
-    tied = np.flatnonzero((near[:, 1:] == near[:, :-1]).any(axis=1) | (which[:, 0] != rows))
-    own = which[tied] == rows[tied, None]
-    own[~own.any(axis=1), -1] = True  # Crowded out by its copies: give up the last candidate.
-    order = np.lexsort((which[tied], near[tied], ~own))
-    near[tied] = np.take_along_axis(near[tied], order, axis=1)
-    which[tied] = np.take_along_axis(which[tied], order, axis=1)
-    return near[:, 1 : k + 1], which[:, 1 : k + 1]
 
 
 def _row_blocks(num_points: int) -> list[np.ndarray]:

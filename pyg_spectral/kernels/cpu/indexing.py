@@ -21,6 +21,8 @@ _CHUNK = 4096  # elements compared without a branch, so that the loop is vectori
 
 
 def equal(left: Tensor, right: Tensor) -> bool:
+    if left.numel() <= _CHUNK:
+        return torch.equal(left, right)
     differs = np.zeros(1, dtype=np.bool_)
     arrays = as_array(left).reshape(-1), as_array(right).reshape(-1)
     launch(_compare, _compare_threaded, left.numel() // 2, *arrays, differs)
@@ -48,7 +50,7 @@ def _compare_threaded(parts: int, *args: Any) -> None:
 def compress(rows: Tensor, columns: Tensor, num_rows: int) -> tuple[Tensor, Tensor, Tensor]:
     offsets = torch.zeros(num_rows + 2, dtype=torch.int32, device=rows.device)
     sorted_columns, order = empty(rows.shape, rows), empty(rows.shape, rows)
-    _counting_sort(*map(as_array, (rows, columns, offsets, sorted_columns, order)))
+    _counting_sort(*(t.numpy() for t in (rows, columns, offsets, sorted_columns, order)))
     return offsets[:-1], sorted_columns, order
 
 

@@ -14,13 +14,17 @@ from pyg_spectral.kernels.cpu.runtime import (
     inlined,
     kernel,
     launch,
+    layouts,
     share,
     threaded_kernel,
+    with_adjacent_channels,
 )
-from pyg_spectral.kernels.cpu.vector import add_scaled, prefetch, store, zeros
+from pyg_spectral.kernels.cpu.vector import add_scaled, pointer, prefetch, store, zeros
 from pyg_spectral.kernels.portable import Addend
 
-_LOOKAHEAD = 16  # entries between a row's prefetch and its use
+# Prefetching saves 30% on a 26 MB signal with scattered neighbours and costs 30% on an 18 MB one.
+_CACHE_BYTES = 24 << 20
+_LOOKAHEAD = 48  # entries between a row's prefetch and its use
 _ROW_COST = 4  # a row's fixed cost, in entries, when rows are shared out among threads
 
 
@@ -35,34 +39,23 @@ def product(
 ) -> None:
     blocks, num_rows, width = out.shape
     # An absent addend has coefficient 0 and is never read.
-    signals = [_flatten(signal) for signal in (x, out, *(signal for _, signal in addends))]
-    signals += [signals[1]] * (4 - len(signals))
-    coefficients = [scale, *(coefficient for coefficient, _ in addends), 0, 0]
+    (y_scale, y), (z_scale, z), *_ = *addends, (0, out), (0, out)
+    x, y, z = with_adjacent_channels(x), with_adjacent_channels(y), with_adjacent_channels(z)
     launch(
         _product,
         _product_threaded,
-        blocks * width * (len(columns) + num_rows),
-        as_array(offsets),
-        as_array(columns),
-        as_array(values),
-        *(array for array, _ in signals),
-        np.array([strides for _, strides in signals]),
-        np.array(coefficients, dtype=signals[0][0].dtype),
+        blocks * width * (columns.numel() + num_rows),
+        offsets.numpy(),
+        columns.numpy(),
+        values.numpy(),
+        layouts(x, out, y, z),
+        float(scale),
+        float(y_scale),
+        float(z_scale),
         blocks,
         width,
+        x.size(1) * width * x.itemsize > _CACHE_BYTES,
     )
-
-
-def _flatten(signal: Tensor) -> tuple[Array, tuple[int, ...]]:
-    """Return a signal's memory and its block and row strides: one kernel then fits every view."""
-    if signal.stride(2) != 1 and signal.size(2) != 1:
-        signal = signal.contiguous()
-    if signal.is_contiguous():
-        return as_array(signal).reshape(-1), signal.stride()[:2]
-    span = 1 + sum(
-        (size - 1) * step for size, step in zip(signal.shape, signal.stride(), strict=True)
-    )
-    return as_array(signal.as_strided((span,), (1,))), signal.stride()[:2]
 
 
 def _tile(lanes: int) -> Kernel:
@@ -70,15 +63,15 @@ def _tile(lanes: int) -> Kernel:
 
     @inlined
     def tile(matrix: Any, signals: Any, at: Any, coefficients: Any, channel: int) -> int:
-        columns, values, first, last, stride = matrix
+        columns, values, first, last, stride, prefetches = matrix
         x, out, y, z = signals
         scale, y_scale, z_scale = coefficients
         start, final = at[0] + channel, uint64(len(columns) - 1)
         total = zeros(x, lanes)
         for entry in range(uint64(first), uint64(last)):  # Unsigned: no negative-index handling.
-            if lanes >= 8:
+            if lanes >= 8 and prefetches:
                 ahead = start + columns[min(entry + uint64(_LOOKAHEAD), final)] * stride
-                for line in range(0, lanes, 64 // x.itemsize):
+                for line in range(0, lanes, 64 // values.itemsize):
                     prefetch(x, ahead + line)
             total = add_scaled(x, start + columns[entry] * stride, scale * values[entry], total)
         if y_scale != 0:
@@ -114,25 +107,27 @@ def _product(
     offsets: Array,
     columns: Array,
     values: Array,
-    x: Array,
-    out: Array,
-    y: Array,
-    z: Array,
-    strides: Array,
-    coefficients: Array,
+    layout: Array,
+    scale: float,
+    y_scale: float,
+    z_scale: float,
     blocks: int,
     width: int,
+    prefetches: bool,
 ) -> None:
     block_cost = len(columns) + _ROW_COST * (len(offsets) - 1)
     start, stop = share(blocks * block_cost, part, parts)
-    signals, scales = (x, out, y, z), (coefficients[0], coefficients[1], coefficients[2])
-    x_step, out_step, y_step, z_step = strides[0, 1], strides[1, 1], strides[2, 1], strides[3, 1]
+    x, out = pointer(layout[0, 0], values), pointer(layout[1, 0], values)
+    signals = x, out, pointer(layout[2, 0], values), pointer(layout[3, 0], values)
+    scales = values.dtype.type(scale), values.dtype.type(y_scale), values.dtype.type(z_scale)
+    x_step, out_step, y_step, z_step = layout[0, 2], layout[1, 2], layout[2, 2], layout[3, 2]
     for block in range(blocks):
         done = block * block_cost
-        x_at, out_at = block * strides[0, 0], block * strides[1, 0]
-        y_at, z_at = block * strides[2, 0], block * strides[3, 0]
+        x_at, out_at = block * layout[0, 1], block * layout[1, 1]
+        y_at, z_at = block * layout[2, 1], block * layout[3, 1]
         for row in range(_row_at(offsets, start - done), _row_at(offsets, stop - done)):
-            matrix = (columns, values, offsets[uint64(row)], offsets[uint64(row + 1)], x_step)
+            first, last = offsets[uint64(row)], offsets[uint64(row + 1)]
+            matrix = (columns, values, first, last, x_step, prefetches)
             at = (x_at, out_at + row * out_step, y_at + row * y_step, z_at + row * z_step)
             channel = np.int64(0)
             while channel + 64 <= width:

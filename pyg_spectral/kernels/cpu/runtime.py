@@ -58,16 +58,28 @@ def as_array(tensor: Tensor) -> Array:
     return torch.from_dlpack(to_dlpack(tensor.detach().contiguous())).numpy()
 
 
+def with_adjacent_channels(signal: Tensor) -> Tensor:
+    return signal if signal.stride(2) == 1 or signal.size(2) == 1 else signal.contiguous()
+
+
+def layouts(*signals: Tensor) -> Array:
+    """Return a row of address and strides for each tensor, which the caller must keep alive."""
+    return np.array([(signal.data_ptr(), *signal.stride()) for signal in signals], np.int64)
+
+
 def launch(serial: Kernel, threaded: Kernel, work: int, *args: Any) -> None:
     """Run `serial(0, 1, *args)`, or `threaded(parts, *args)` on as many threads as torch uses."""
-    parts = min(torch.get_num_threads(), numba.config.NUMBA_NUM_THREADS, work // _PARALLEL_WORK + 1)
+    threads = min(torch.get_num_threads(), numba.config.NUMBA_NUM_THREADS)
+    parts = min(threads, work // _PARALLEL_WORK + 1)
     if parts == 1 or not _pool.acquire(blocking=False):
         serial(0, 1, *args)
         return
     try:
         _start_pool()
-        users_count = numba.get_num_threads()
-        numba.set_num_threads(min(torch.get_num_threads(), numba.config.NUMBA_NUM_THREADS))
+        if (users_count := numba.get_num_threads()) == threads:
+            threaded(parts, *args)
+            return
+        numba.set_num_threads(threads)
         try:
             threaded(parts, *args)
         finally:

@@ -27,31 +27,43 @@ class _VectorModel(models.PrimitiveModel):
         super().__init__(manager, vector, ir.VectorType(element, vector.lanes))
 
 
-def _address(context: Any, builder: Any, signature: Any, args: Any, pointee: Any) -> Any:
+def _address(builder: Any, args: Any, pointee: Any) -> Any:
     """Point at `args[0][args[1]]`."""
-    data = context.make_array(signature.args[0])(context, builder, args[0]).data
-    return builder.bitcast(builder.gep(data, [args[1]]), pointee.as_pointer())
+    return builder.bitcast(builder.gep(args[0], [args[1]]), pointee.as_pointer())
+
+
+@intrinsic
+def pointer(typing: Any, address: Any, like: Any) -> Any:
+    """Turn a tensor's `data_ptr` into a pointer to numbers of the array `like`'s dtype.
+
+    The functions below take such pointers, so one compiled kernel fits every strided view.
+    """
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.inttoptr(args[0], context.get_value_type(signature.return_type))
+
+    return types.CPointer(like.dtype)(types.int64, like), emit
 
 
 @intrinsic(prefer_literal=True)
-def zeros(typing: Any, array: Any, lanes: Any) -> Any:
-    """Return `lanes` zeros of the array's dtype; `lanes` is a compile-time constant."""
-    vector = Vector(array.dtype, lanes.literal_value)
+def zeros(typing: Any, data: Any, lanes: Any) -> Any:
+    """Return `lanes` zeros of the pointer's dtype; `lanes` is a compile-time constant."""
+    vector = Vector(data.dtype, lanes.literal_value)
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return ir.Constant(context.get_value_type(vector), None)
 
-    return vector(array, lanes), emit
+    return vector(data, lanes), emit
 
 
 @intrinsic
-def add_scaled(typing: Any, array: Any, offset: Any, scale: Any, total: Any) -> Any:
-    """Return `total + scale * array[offset : offset + lanes]`."""
+def add_scaled(typing: Any, data: Any, offset: Any, scale: Any, total: Any) -> Any:
+    """Return `total + scale * data[offset : offset + lanes]`."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         vector = args[3].type
-        address = _address(context, builder, signature, args, vector)
-        loaded = builder.load(address, align=array.dtype.bitwidth // 8)
+        address = _address(builder, args, vector)
+        loaded = builder.load(address, align=data.dtype.bitwidth // 8)
         first = builder.insert_element(ir.Constant(vector, None), args[2], _I32(0))
         everywhere = ir.Constant(ir.VectorType(_I32, total.lanes), None)
         scaled = builder.fmul(
@@ -59,28 +71,28 @@ def add_scaled(typing: Any, array: Any, offset: Any, scale: Any, total: Any) -> 
         )
         return builder.fadd(scaled, args[3], flags=["contract"])
 
-    return total(array, types.int64, array.dtype, total), emit
+    return total(data, types.int64, data.dtype, total), emit
 
 
 @intrinsic
-def store(typing: Any, array: Any, offset: Any, value: Any) -> Any:
-    """Set `array[offset : offset + lanes]`."""
+def store(typing: Any, data: Any, offset: Any, value: Any) -> Any:
+    """Set `data[offset : offset + lanes]`."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        address = _address(context, builder, signature, args, args[2].type)
-        builder.store(args[2], address, align=array.dtype.bitwidth // 8)
+        address = _address(builder, args, args[2].type)
+        builder.store(args[2], address, align=data.dtype.bitwidth // 8)
 
-    return types.void(array, types.int64, value), emit
+    return types.void(data, types.int64, value), emit
 
 
 @intrinsic
-def prefetch(typing: Any, array: Any, offset: Any) -> Any:
-    """Ask for the cache line of `array[offset]`. An offset out of bounds is harmless."""
+def prefetch(typing: Any, data: Any, offset: Any) -> Any:
+    """Ask for the cache line of `data[offset]`. An offset out of bounds is harmless."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        address = _address(context, builder, signature, args, ir.IntType(8))
+        address = _address(builder, args, ir.IntType(8))
         prototype = ir.FunctionType(ir.VoidType(), [address.type, _I32, _I32, _I32])
         function = cgutils.get_or_insert_function(builder.module, prototype, "llvm.prefetch.p0")
         builder.call(function, [address, _I32(0), _I32(3), _I32(1)])  # read, keep, data
 
-    return types.void(array, types.int64), emit
+    return types.void(data, types.int64), emit

@@ -1,4 +1,4 @@
-from typing import Any
+from typing import Any, Optional
 
 import torch
 from torch import Tensor
@@ -67,7 +67,7 @@ class ChebConv(KernelMessagePassing):
         self.in_channels = check_count(in_channels, "in_channels", least=-1)
         self.out_channels = check_count(out_channels, "out_channels")
         self.normalization = normalization
-        self.lins = torch.nn.ModuleList(
+        self.lins: Any = torch.nn.ModuleList(
             Linear(self.in_channels, self.out_channels, bias=False, weight_initializer="glorot")
             for _ in range(check_count(K, "K", least=1, most=MAX_TERMS))
         )
@@ -116,17 +116,18 @@ class ChebConv(KernelMessagePassing):
 
         out = self.lins[0](x)
         previous = current = widened(x)
-        for k, lin in enumerate(self.lins[1:]):
-            # propagate_type: (x: Tensor, norm: Tensor)
-            moved = self.propagate(edges, x=current, norm=norm)
-            previous, current = current, moved if k == 0 else 2 * moved - previous
-            out = out + lin(current.to(x.dtype))
+        for k, lin in enumerate(self.lins):
+            if k > 0:
+                # propagate_type: (x: Tensor, norm: Tensor)
+                moved = self.propagate(edges, x=current, norm=norm)
+                previous, current = current, moved if k == 1 else 2 * moved - previous
+                out = out + lin(current.to(x.dtype))
         return self._add_bias(out)
 
     def message(self, x_j: Tensor, norm: Tensor) -> Tensor:
         return self._weigh(x_j, norm)
 
-    def explain_message(self, inputs: Tensor, dim_size: int | None) -> Tensor:
+    def explain_message(self, inputs: Tensor, dim_size: Optional[int]) -> Tensor:  # noqa: UP045
         # PyG notices dropped self-loops by the message count, which misleads it when every node
         # has one.
         if self._edge_mask is None or self._loop_mask is None or dim_size is None:

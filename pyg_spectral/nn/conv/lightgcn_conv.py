@@ -115,9 +115,7 @@ class LightGCNConv(KernelMessagePassing):
                 return SparseTensor.from_edge_index(index, values, size[::-1]), signal
             matrix = torch.sparse_coo_tensor(index, values, size[::-1], check_invariants=False)
             return matrix.coalesce().to_sparse(layout=graph.layout), signal
-        if receivers is None or self.decomposed_layers > 1:
+        # PyG's generated code takes a pair's first signal for the senders', whatever the flow.
+        if receivers is None or self.decomposed_layers > 1 or self.flow != "source_to_target":
             return edges, signal
-        return edges, (signal, receivers) if self.flow == "source_to_target" else (
-            receivers,
-            signal,
-        )
+        return edges, (signal, receivers)

@@ -1,0 +1,49 @@
+"""The dense products of a filter, on the kernels' allocator and back end."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from pyg_spectral import kernels
+
+
+def matmul(left: Tensor, right: Tensor) -> Tensor:
+    """Return `left @ right` for `[..., M, K] @ [K, N]` or `[B, M, K] @ [B, K, N]`."""
+    plain = left.is_cpu and right.is_cpu and left.dtype == right.dtype == torch.float32
+    if not plain or torch.is_autocast_enabled("cpu"):
+        return left @ right
+    return _Matmul.apply(left, right)
+
+
+def _multiply(left: Tensor, right: Tensor) -> Tensor:
+    out = kernels.empty((*left.shape[:-1], right.size(-1)), left)
+    if right.dim() == 3:
+        kernels.backend(left).dense_product(left, right, out)
+    else:
+        kernels.backend(left).dense_product(_rows(left)[None], right[None], _rows(out)[None])
+    return out
+
+
+def _rows(x: Tensor) -> Tensor:
+    return x.flatten(0, -2)
+
+
+class _Matmul(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, left: Tensor, right: Tensor) -> Tensor:
+        needs_left, needs_right = ctx.needs_input_grad
+        ctx.save_for_backward(left if needs_right else None, right if needs_left else None)
+        ctx.is_batched = right.dim() == 3
+        return _multiply(left, right)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, Tensor | None]:
+        left, right = ctx.saved_tensors
+        multiply = _Matmul.apply if torch.is_grad_enabled() else _multiply
+        grad_left = None if right is None else multiply(grad, right.mT)
+        if left is None:
+            return grad_left, None
+        if not ctx.is_batched:
+            left, grad = _rows(left), _rows(grad)
+        return grad_left, multiply(left.mT, grad)

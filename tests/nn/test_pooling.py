@@ -1,0 +1,132 @@
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from torch.autograd import gradgradcheck
+from torch.testing import assert_close
+from torch_geometric.data import Batch, Data
+from torch_geometric.explain.algorithm.utils import set_masks
+from torch_geometric.loader import DataLoader
+from torch_geometric.utils import scatter
+
+from pyg_spectral.nn import CoarsenedPool, CoarsenedUnpool
+from pyg_spectral.transforms import Coarsen, GaussianKNN, LaplacianLambdaMax
+from pyg_spectral.utils import coarsen, grid_graph
+from tests.reference import assert_values, dense, graphs, with_gradients
+
+PAIR = coarsen(torch.tensor([[0, 1], [1, 0]]), num_nodes=3)
+REDUCTIONS = ["max", "mean", "sum"]
+
+
+@pytest.mark.parametrize(
+    ("reduce", "expected"), [("max", [-1, -2]), ("mean", [-2, -2]), ("sum", [-4, -2])]
+)
+def test_no_fake_nodes(reduce, expected):
+    assert_values(CoarsenedPool(2, reduce)(torch.tensor([[-3.0], [-1], [-2]]), PAIR), expected)
+
+
+@given(
+    graph=graphs(30),
+    reduce=st.sampled_from(REDUCTIONS),
+    level=st.integers(0, 1),
+    steps=st.integers(0, 2),
+    shape=st.sampled_from([((), 3), ((2,), 1), ((2, 2), 20)]),
+    fuse=st.booleans(),
+)
+def test_formula(backend, graph, reduce, level, steps, shape, fuse):
+    hierarchy = coarsen(*graph[:2], 3, graph[2])
+    cluster = torch.arange(hierarchy.sizes[level])
+    for step in range(steps):
+        cluster = hierarchy.cluster(level + step)[cluster]
+    pool, unpool = CoarsenedPool(2**steps, reduce), CoarsenedUnpool(2**steps)
+    pool.fuse = unpool.fuse = fuse
+    x = torch.randn(*shape[0], len(cluster), shape[1]).double().requires_grad_()
+    pooled, expected = pool(x, hierarchy, level), scatter(x, cluster, -2, reduce=reduce)
+    assert_close(pooled, expected)
+    restored = unpool(pooled, hierarchy, level + steps)
+    assert_close(with_gradients(restored, x), with_gradients(expected[..., cluster, :], x))
+
+
+def test_max_of_special_values(backend):
+    inf, nan = torch.inf, torch.nan
+    x = torch.tensor([[nan, 1, -inf, 2], [1, nan, -inf, 2], [0, 0, -inf, 0]], requires_grad=True)
+    out = CoarsenedPool()(x, PAIR)
+    assert_close(out, torch.tensor([[nan, nan, -inf, 2], [0, 0, -inf, 0]]), equal_nan=True)
+    out.sum().backward()
+    assert x.grad.tolist() == [[1, 0, 1, 1], [0, 1, 0, 0], [1, 1, 1, 1]]
+
+
+@pytest.mark.parametrize("reduce", REDUCTIONS)
+def test_second_derivatives_large_inputs_and_half_types(backend, reduce):
+    hierarchy, pool = coarsen(*grid_graph(12), 2), CoarsenedPool(4, reduce)
+    x = torch.randn(30, 144, 32)
+    assert_close(pool(x, hierarchy), scatter(x, hierarchy.cluster(0, 2), -2, reduce=reduce))
+    assert_close(pool(x.bfloat16(), hierarchy), pool(x.bfloat16().float(), hierarchy).bfloat16())
+    small = x[0, :, :2].double().requires_grad_()
+    assert gradgradcheck(lambda x: pool(x, hierarchy) ** 2, small, fast_mode=True)
+
+
+def samples():
+    raw = [
+        Data(x=torch.randn(n, 3), pos=torch.rand(n, 2), y=torch.tensor([n])) for n in (9, 1, 20, 2)
+    ]
+    return [Coarsen(3)(LaplacianLambdaMax()(GaussianKNN(3)(data))) for data in raw]
+
+
+@pytest.mark.parametrize("reduce", REDUCTIONS)
+def test_a_batch_equals_its_graphs(reduce):
+    parts, pool = samples(), CoarsenedPool(4, reduce)
+    batch = next(iter(DataLoader(parts, batch_size=4)))
+    alone = [pool(part.x, part.hierarchy) for part in parts]
+    assert_close(pool(batch.x, batch.hierarchy), torch.cat(alone))
+    sizes = torch.tensor([len(x) for x in alone])
+    assert_close(batch.hierarchy.batch(2), torch.repeat_interleave(sizes))
+
+
+def test_pooling_a_graph():
+    data = samples()[2]
+    data.node_label = torch.arange(20)
+    coarse, member = CoarsenedPool()(data), torch.nn.functional.one_hot(data.cluster_0).double()
+    expected = member.t() @ dense(data.edge_index, data.edge_weight, 20) @ member
+    got = dense(coarse.edge_index, coarse.edge_weight, coarse.num_nodes)
+    assert_close(got, expected.fill_diagonal_(0), atol=1e-6, rtol=0)
+    assert_close(coarse.pos, scatter(data.pos, data.cluster_0, reduce="mean"))
+    assert coarse.y.tolist() == [20]
+    assert not {"node_label", "lambda_max"} & set(coarse.keys())
+    assert data.num_nodes == 20
+    plain = Data(x=data.x, edge_index=data.edge_index, y=data.y)
+    assert_close(CoarsenedPool()(plain, data.hierarchy).x, coarse.x)
+
+
+def test_pooling_a_batch_twice():
+    parts, pool = samples(), CoarsenedPool()
+    twice = pool(pool(Batch.from_data_list(parts)))
+    expected = Batch.from_data_list([CoarsenedPool(4)(part) for part in parts])
+    for key in ("x", "y", "batch", "ptr", "edge_index", "edge_weight", "cluster_0", "level_sizes"):
+        assert_close(twice[key], expected[key])
+    assert twice.y.tolist() == [9, 1, 20, 2]
+
+
+def test_explainer_masks_pass_pooling_by():
+    pool, x = CoarsenedPool(), torch.randn(3, 2)
+    expected = pool(x, PAIR)
+    set_masks(pool, torch.zeros(2), PAIR.graph(0)[0])
+    assert_close(pool(x, PAIR), expected)
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "message"),
+    [
+        (lambda: CoarsenedPool(3), ValueError, "power of two"),
+        (lambda: CoarsenedPool(2, "min"), ValueError, "reduce"),
+        (lambda: CoarsenedPool(4)(torch.ones(3, 1), PAIR), ValueError, "needs 2 levels"),
+        (lambda: CoarsenedPool()(torch.ones(3, 1), PAIR, -1), ValueError, "level"),
+        (lambda: CoarsenedPool()(torch.ones(4, 1), PAIR), ValueError, "4 nodes"),
+        (lambda: CoarsenedPool()(torch.ones(3, 1)), TypeError, "Hierarchy"),
+        (lambda: CoarsenedUnpool()(torch.ones(3, 1), PAIR, 0), ValueError, "level 1"),
+        (lambda: CoarsenedUnpool()(torch.ones(3, 1), PAIR, 1), ValueError, "3 nodes"),
+    ],
+)
+def test_bad_input(call, error, message):
+    with pytest.raises(error, match=message):
+        call()

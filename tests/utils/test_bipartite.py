@@ -1,0 +1,39 @@
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from torch.testing import assert_close
+from torch_geometric.utils import coalesce
+
+from pyg_spectral.utils import bipartite_adjacency
+from tests.reference import dense, power
+
+
+@given(st.integers(1, 9), st.integers(1, 9), st.integers(0, 40), st.booleans())
+def test_formula(num_users, num_items, count, self_loops):
+    pairs = torch.stack([torch.randint(num_users, (count,)), torch.randint(num_items, (count,))])
+    before, size = pairs.clone(), num_users + num_items
+    block = dense(pairs + torch.tensor([[0], [num_users]]), None, size).clamp(max=1)
+    block = block + block.t()
+    scale = power(block.sum(1), -0.5)
+    graph = bipartite_adjacency(pairs, num_users, num_items, self_loops)
+    expected = scale[:, None] * block * scale + self_loops * torch.eye(size)
+    assert_close(dense(*graph, size), expected, atol=1e-6, rtol=0)
+    assert_close(pairs, before)
+    if not self_loops:
+        assert_close(coalesce(*graph), graph)
+
+
+@pytest.mark.parametrize(
+    ("pairs", "counts", "error", "message"),
+    [
+        ([[0], [-1]], (), IndexError, "index -1"),
+        ([[2], [0]], (2,), IndexError, "index 2.* 2 users"),
+        ([[0], [10**12]], (), ValueError, "num_items"),
+        ([[0.0], [1.0]], (), ValueError, "integers"),
+        ([[0, 1]] * 3, (), ValueError, "shape"),
+    ],
+)
+def test_bad_input(pairs, counts, error, message):
+    with pytest.raises(error, match=message):
+        bipartite_adjacency(torch.tensor(pairs), *counts)
