@@ -209,6 +209,9 @@ def test_a_subclass_obeys_masks_and_keeps_its_own_steps(twins):
         def update(self, inputs):
             return 2 * inputs
 
+    for subclass in (Plain, Doubling):
+        subclass.__name__ += type(ours).__name__  # PyG keeps generated code by class name.
+
     args = (
         (ours.normalize,)
         if isinstance(ours, LightGCNConv)
