@@ -32,7 +32,7 @@ class Race:
     ours: Work
     rivals: dict[str, tuple[Work, float | None]]
     agree: Callable[[object, object], None] = assert_close
-    rounds: int = 7
+    rounds: int = 7  # 0 measures memory alone
     memory_targets: dict[str, float] = field(default_factory=dict)  # by rival: its peak over ours
 
     @property

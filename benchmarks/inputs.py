@@ -9,26 +9,27 @@ from torch import Tensor
 from torch_geometric.datasets import Planetoid
 from torch_geometric.utils import to_undirected
 
+from pyg_spectral.recommend import Interactions, read_item_lists
+
 
 def gowalla(data: Path | None) -> tuple[str, Tensor]:
     """Return a name and `[2, E]` user-item pairs."""
     if data is not None:
-        lines = (data / "gowalla" / "train.txt").read_text().splitlines()
-        lists = [[int(word) for word in line.split()] for line in lines]
-        return "Gowalla", torch.tensor(
-            [(ids[0], i) for ids in lists for i in ids[1:]]
-        ).t().contiguous()
-    generator = torch.Generator().manual_seed(0)
-    sides = [
-        torch.multinomial(
-            torch.empty(n).log_normal_(0, 1, generator=generator),
-            812_000,
-            True,
-            generator=generator,
-        )
-        for n in (29_858, 40_981)
-    ]
-    return "generated, Gowalla's size", torch.stack(sides).unique(dim=1)
+        return "Gowalla", read_item_lists(data / "gowalla" / "train.txt").pairs
+    return "generated, Gowalla's size", _generated_pairs(29_858, 40_981, 812_000)
+
+
+def yelp_sized(data: Path | None) -> tuple[str, Tensor]:
+    return "generated, Yelp2018's size", _generated_pairs(31_668, 38_048, 1_243_000)
+
+
+def _generated_pairs(num_users: int, num_items: int, count: int) -> Tensor:
+    """Draw pairs with log-normal degrees on both sides."""
+    generator, sides = torch.Generator().manual_seed(0), []
+    for size in (num_users, num_items):
+        appeal = torch.empty(size).log_normal_(0, 1, generator=generator)
+        sides.append(torch.multinomial(appeal, count, replacement=True, generator=generator))
+    return Interactions(torch.stack(sides)).pairs
 
 
 def mirrored(pairs: Tensor) -> tuple[Tensor, int]:

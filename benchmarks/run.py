@@ -11,10 +11,10 @@ from pathlib import Path
 import torch
 import torch_geometric
 
-from benchmarks import cheb_conv, graphs, lightgcn_conv, startup
+from benchmarks import cheb_conv, graphs, lightgcn_conv, recommend, startup
 from benchmarks.harness import OURS, median_seconds, peak_bytes
 
-RACES = {**lightgcn_conv.RACES, **cheb_conv.RACES, **graphs.RACES}
+RACES = {**lightgcn_conv.RACES, **cheb_conv.RACES, **graphs.RACES, **recommend.RACES}
 
 
 def in_fresh_process(function: Callable, *args: object) -> object:
@@ -25,10 +25,11 @@ def in_fresh_process(function: Callable, *args: object) -> object:
 def time_race(name: str, data: Path | None) -> dict:
     torch.manual_seed(0)
     race = RACES[name](data)
-    targets = {rival: target for rival, (_, target) in race.rivals.items()}
+    targets = {rival: target for rival, (_, target) in race.rivals.items() if race.rounds}
+    seconds = median_seconds(race) if race.rounds else {}
     return {
         "title": race.title,
-        "ms": {contestant: 1e3 * s for contestant, s in median_seconds(race).items()},
+        "ms": {contestant: 1e3 * s for contestant, s in seconds.items()},
         "targets": {"ms": targets, "MB": race.memory_targets},
     }
 

@@ -1,9 +1,18 @@
 """Fast drop-in spectral graph layers and transforms for PyTorch Geometric."""
 
-from pyg_spectral import nn, transforms, utils
+from pyg_spectral import datasets, nn, recommend, transforms, utils
 from pyg_spectral.coarsening import CoarsenedData, Hierarchy
 from pyg_spectral.graph import GraphOperator
 
 __version__ = "0.1.0"
 
-__all__ = ["CoarsenedData", "GraphOperator", "Hierarchy", "nn", "transforms", "utils"]
+__all__ = [
+    "CoarsenedData",
+    "GraphOperator",
+    "Hierarchy",
+    "datasets",
+    "nn",
+    "recommend",
+    "transforms",
+    "utils",
+]

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import torch
+from torch import Tensor
 from torch_geometric.data import Data
 
 from pyg_spectral.coarsening.hierarchy import Hierarchy
@@ -19,19 +20,31 @@ def _is_hierarchy_key(key: str) -> bool:
 def graph_attributes(data: Data) -> dict[str, Any]:
     """Return the attributes that describe whole graphs, and so hold at every level.
 
-    Like PyG, this goes by length. A value with one row per graph is a graph's even where that is
-    also the number of nodes or edges.
+    `y` always stays. The others go by name, then by length, as in PyG; a value with one row per
+    graph is a graph's even where that is also the number of nodes or edges.
     """
     num_graphs = len(data.ptr) - 1 if "ptr" in data else 1
     counts = {data.num_nodes, data.num_edges} - {num_graphs}
 
     def is_graph_level(key: str, value: Any) -> bool:
-        if "index" in key or key.startswith("edge_") or key in ("face", "adj_t", "lambda_max"):
+        if key.startswith("edge_") or key in ("face", "adj_t", "lambda_max"):
             return False
+        if "index" in key and isinstance(value, Tensor):
+            return value.dim() < 2 and value.numel() == num_graphs
         has_rows = isinstance(value, list | tuple) or getattr(value, "ndim", 0) > 0
-        return not (has_rows and len(value) in counts)
+        return key == "y" or not (has_rows and len(value) in counts)
 
     return {key: value for key, value in data.items() if is_graph_level(key, value)}
+
+
+def weights_of(data: Data) -> Tensor | None:
+    """Return `edge_weight`, else an `edge_attr` of one number per edge."""
+    attr = data.edge_attr if "edge_index" in data and data.edge_weight is None else None
+    return (
+        attr.flatten()
+        if attr is not None and attr.numel() == data.num_edges > 0
+        else data.edge_weight
+    )
 
 
 class CoarsenedData(Data):
@@ -59,6 +72,10 @@ class CoarsenedData(Data):
         return data
 
     @property
+    def num_graphs(self) -> int:
+        return len(self.ptr) - 1 if "ptr" in self else len(self.level_sizes)
+
+    @property
     def hierarchy(self) -> Hierarchy:
         """The hierarchy of this graph or batch. Each read checks it anew, so keep the result."""
         above = range(1, self.level_sizes.size(1))
@@ -71,7 +88,7 @@ class CoarsenedData(Data):
         finest = self.adj_t if self.edge_index is None else self.edge_index
         graphs = [(self[f"coarse_edge_index_{i}"], self[f"coarse_edge_weight_{i}"]) for i in above]
         clusters = [self[f"cluster_{i - 1}"] for i in above]
-        return Hierarchy([(finest, self.edge_weight), *graphs], clusters, self.level_sizes)
+        return Hierarchy([(finest, weights_of(self)), *graphs], clusters, self.level_sizes)
 
     def __inc__(self, key: str, value: Any, *args: Any, **kwargs: Any) -> Any:
         match = _LEVEL_KEY.fullmatch(key)

@@ -10,6 +10,7 @@ from pyg_spectral.coarsening.hierarchy import MAX_LEVELS, Hierarchy
 from pyg_spectral.graph import Graph, GraphOperator, host
 from pyg_spectral.graph.checks import check_count, check_integers, first_true
 from pyg_spectral.graph.normalization import degree
+from pyg_spectral.graph.seeds import random_state
 from pyg_spectral.kernels.cpu import building
 
 
@@ -36,7 +37,7 @@ def coarsen(
     graph = GraphOperator(edge_index, edge_weight, num_nodes)
     matrix, weight = _read(graph)
     undirected = _undirected(matrix)
-    degrees, order = _degrees(undirected), _shuffled(graph.num_nodes, seed)
+    degrees, order = _degrees(undirected), random_state(seed).permutation(graph.num_nodes)
     graphs, clusters = [(graph.edges()[0], weight)], []
     for level in range(levels):
         if level > 0:
@@ -74,7 +75,7 @@ def graclus(
     """
     graph = GraphOperator(edge_index, weight, num_nodes)
     if order is None:
-        visits = _shuffled(graph.num_nodes, seed)
+        visits = random_state(seed).permutation(graph.num_nodes)
     else:
         check_integers(order, "order")
         visits = host.to_array(order.long())
@@ -126,11 +127,6 @@ def _degrees(matrix: csr_array) -> np.ndarray:
 
 def _inverse(degrees: np.ndarray) -> np.ndarray:
     return np.divide(1, degrees, out=np.zeros(len(degrees)), where=degrees > 1e-300, dtype=float)
-
-
-def _shuffled(num_nodes: int, seed: int) -> np.ndarray:
-    # NumPy freezes the stream of `RandomState`, so a seed means the same in every version.
-    return np.random.RandomState(check_count(seed, "seed", most=2**32 - 1)).permutation(num_nodes)
 
 
 def _by_rising(degrees: np.ndarray) -> np.ndarray:

@@ -143,6 +143,7 @@ class Hierarchy(torch.nn.Module):
         local_metadata: dict[str, Any],
         strict: bool,
         missing_keys: list[str],
+        unexpected_keys: list[str],
         *args: Any,
     ) -> None:
         dtype, device = self.graph(0)[1].dtype, self.level_sizes.device
@@ -157,6 +158,8 @@ class Hierarchy(torch.nn.Module):
             self._restore(state)
         except KeyError as error:
             missing_keys.append(prefix + error.args[0])
+        else:
+            unexpected_keys.extend(prefix + key for key in state if key not in self._buffers)
 
     def __getstate__(self) -> dict[str, Any]:
         return dict(self._buffers)  # Tensors alone, for weights-only loading.

@@ -70,7 +70,7 @@ class GraphCache:
         if isinstance(graph, GraphOperator):
             return GraphOperator(graph, edge_weight, size)
         formats.check_format(graph, edge_weight)
-        formats.check_size(formats.declared_size(graph), size)
+        formats.check_matrix_size(graph, size)
         layout, indices, values = formats.stored_arrays(graph)
         if formats.is_matrix(graph) and (edge_weight is not None or needs_grad(values)):
             return self.prepare(*formats.read_edges(graph, edge_weight), size)

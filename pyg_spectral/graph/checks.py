@@ -21,6 +21,12 @@ def check_count(value: int, name: str, least: int = 0, most: int = INDEX_LIMIT) 
     return int(value)
 
 
+def check_share(value: float, name: str) -> float:
+    if not 0 <= value < 1:
+        raise ValueError(f"'{name}' must be at least 0 and below 1 (got {value})")
+    return float(value)
+
+
 def check_integers(index: Tensor, name: str) -> None:
     if index.is_floating_point() or index.is_complex() or index.dtype == torch.bool:
         raise ValueError(f"'{name}' must hold integers (got {index.dtype})")
@@ -39,6 +45,15 @@ def check_range(index: Tensor, count: int, name: str, what: str = "nodes") -> No
         if int(low) < 0 or int(high) >= count:
             culprit = int(low) if int(low) < 0 else int(high)
             raise IndexError(f"'{name}' holds index {culprit}, but there are {count} {what}")
+
+
+def check_index_vector(index: Tensor, count: int, name: str, what: str = "nodes") -> Tensor:
+    """Return a checked vector of indices as int64."""
+    if not isinstance(index, Tensor) or index.dim() != 1:
+        raise ValueError(f"'{name}' must be a one-dimensional tensor of indices")
+    check_integers(index, name)
+    check_range(index, count, name, what)
+    return index.long()
 
 
 def first_true(mask: Tensor) -> int:

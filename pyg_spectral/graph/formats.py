@@ -23,10 +23,14 @@ def check_format(graph: object, edge_weight: object) -> None:
         raise TypeError(f"'edge_weight' must be a tensor (got {type(edge_weight).__name__})")
 
 
+def is_edge_list(graph: Adj) -> bool:
+    if isinstance(graph, Tensor):
+        return graph.layout == torch.strided
+    return False
+
+
 def is_matrix(graph: Adj) -> bool:
-    if isinstance(graph, SparseTensor):
-        return True
-    return graph.layout != torch.strided
+    return not is_edge_list(graph)
 
 
 def declared_size(graph: Adj) -> tuple[int | None, int | None]:
@@ -41,12 +45,16 @@ def declared_size(graph: Adj) -> tuple[int | None, int | None]:
     return None, None
 
 
-def check_size(declared: tuple[int | None, int | None], size: tuple[int, int]) -> None:
-    sources, targets = declared
-    for count, given in [(size[0] if sources is None else sources, size[0]),
-                         (size[1] if targets is None else targets, size[1])]:  # fmt: skip
+def check_size(declared: tuple[int, int], size: tuple[int, int]) -> None:
+    for count, given in [(declared[0], size[0]), (declared[1], size[1])]:
         if count != given:
             raise ValueError(f"The graph has {count} nodes where {given} are expected")
+
+
+def check_matrix_size(graph: Adj, size: tuple[int, int]) -> None:
+    sources, targets = declared_size(graph)
+    if is_matrix(graph) and sources is not None and targets is not None:
+        check_size((sources, targets), size)
 
 
 def read_edges(graph: Adj, edge_weight: OptTensor) -> tuple[Tensor, OptTensor]:

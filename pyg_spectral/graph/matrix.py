@@ -32,6 +32,10 @@ class SparseMatrix:
         transpose._sorted_values = self._sorted_values
         return transpose
 
+    def select(self, rows: Tensor) -> "SparseMatrix":
+        """Return some distinct rows of a matrix that is not learned."""
+        return SparseMatrix(*self.pattern.select(self.side, rows, self._row_values()))
+
     def __matmul__(self, x: Tensor) -> Tensor:
         """Multiply a `[..., N, C]` signal of the matrix's precision."""
         return on_blocks(lambda blocks: _Product.apply(blocks, self.values, self), x)
@@ -63,8 +67,9 @@ class SparseMatrix:
 
     def _row_values(self) -> Tensor:
         if self.side not in self._sorted_values:
+            order, values = self.pattern.rows(self.side).order, self.values.detach()
             with lasting():
-                values = self.values.detach().index_select(0, self.pattern.rows(self.side).order)
+                values = values if order is None else values.index_select(0, order)
             twin = (
                 self._sorted_values.get(1 - self.side) if values.numel() >= WORTH_SHARING else None
             )
@@ -72,6 +77,12 @@ class SparseMatrix:
                 values = twin
             self._sorted_values[self.side] = values
         return self._sorted_values[self.side]
+
+
+def pair_products(x: Tensor, pairs: Tensor) -> Tensor:
+    """Return the inner product of each `[2, E]` pair of `x`'s rows, with no `[E, C]` tensor."""
+    blocks = x.unsqueeze(0)
+    return _EntryProducts.apply(blocks, blocks, Pattern(pairs, (len(x), len(x))), 0)
 
 
 class _Product(torch.autograd.Function):

@@ -47,12 +47,27 @@ def _without_zeros(degrees: Tensor) -> Tensor:
 
 
 def adjacency_entries(
-    source: Tensor, target: Tensor, weight: Tensor, size: tuple[int, int], bipartite: bool
+    edge_index: Tensor,
+    weight: Tensor,
+    size: tuple[int, int],
+    normalize: bool,
+    bipartite: bool,
+    side: int,
+    loops: bool,
 ) -> Tensor:
-    """Return `D^-1/2 A D^-1/2` by incoming weight, as `gcn_norm`, or by each side's own degrees."""
-    target_scale = inverse_root(degree(target, weight, size[1]))
-    source_scale = inverse_root(degree(source, weight, size[0])) if bipartite else target_scale
-    return source_scale.index_select(0, source) * weight * target_scale.index_select(0, target)
+    """Return the entries of A or `D^-1/2 A D^-1/2`, for messages that arrive at `edge_index[side]`.
+
+    Degrees sum the arriving weights, as in `gcn_norm`; a bipartite graph's senders have their own.
+    """
+    sender, receiver = edge_index[1 - side], edge_index[side]
+    if not loops:
+        weight = weight.masked_fill(sender == receiver, 0)
+    if not normalize:
+        return weight
+    senders, receivers = size if side == 1 else (size[1], size[0])
+    scale = inverse_root(degree(receiver, weight, max(senders, receivers)))
+    sender_scale = inverse_root(degree(sender, weight, senders)) if bipartite else scale
+    return sender_scale.index_select(0, sender) * weight * scale.index_select(0, receiver)
 
 
 def laplacian_entries(

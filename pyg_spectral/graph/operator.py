@@ -34,7 +34,8 @@ class GraphOperator:
 
     It means what its arguments mean: each layer applies its own normalisation, and the operator
     remembers the result. It copies the graph, so later edits of the arguments do not reach it.
-    Weights that require gradients are the exception: they are read anew on every use.
+    An `edge_weight` that requires gradients is the exception: that tensor is read on every use.
+    Computed weights, a sparse matrix's among them, need a new operator after each update.
 
     Args:
         edge_index: A `[2, E]` tensor, an `EdgeIndex`, or a transposed sparse matrix (torch COO,
@@ -65,11 +66,12 @@ class GraphOperator:
         declared = formats.declared_size(edge_index)
         edges, weight = formats.read_edges(edge_index, edge_weight)
         size = _size(declared, edges, num_nodes)
-        formats.check_size(declared, size)
+        formats.check_matrix_size(edge_index, size)
         self._fill(Pattern(edges, size), weight)
 
     def _fill(self, pattern: Pattern, weight: OptTensor) -> None:
-        if weight is not None and not weight.requires_grad:
+        self._borrows = weight is not None and weight.requires_grad
+        if weight is not None and not self._borrows:
             with lasting():
                 weight = weight.clone(memory_format=torch.contiguous_format)
         self.pattern, self._weight = pattern, weight
@@ -130,7 +132,7 @@ class GraphOperator:
     def weights(self, dtype: torch.dtype | None = None) -> Tensor:
         """Return the weights, or ones, for reading only. The default dtype loses no precision."""
         weight = self._weight
-        if weight is not None and weight.requires_grad:
+        if weight is not None and self._borrows:
             checked_weight(self.pattern.edge_index, weight)
         if dtype is None:
             given = torch.get_default_dtype() if weight is None else weight.dtype
@@ -138,18 +140,21 @@ class GraphOperator:
         return weights_or_ones(self.pattern.edge_index, weight, dtype)
 
     def adjacency(
-        self, dtype: torch.dtype, normalize: bool = False, bipartite: bool = False, side: int = 1
+        self,
+        dtype: torch.dtype,
+        normalize: bool = False,
+        bipartite: bool = False,
+        side: int = 1,
+        loops: bool = True,
     ) -> SparseMatrix:
         """Return the matrix that sums messages at the targets, or at the sources for `side` 0."""
 
         def build() -> SparseMatrix:
-            values, edges = self.weights(dtype), self.pattern.edge_index
-            if normalize:
-                size = self.size[1 - side], self.size[side]
-                values = adjacency_entries(edges[1 - side], edges[side], values, size, bipartite)
+            edges, weight = self.pattern.edge_index, self.weights(dtype)
+            values = adjacency_entries(edges, weight, self.size, normalize, bipartite, side, loops)
             return SparseMatrix(self.pattern, values, side)
 
-        return self._derive(("adjacency", dtype, normalize, bipartite, side), [], build)
+        return self._derive(("adjacency", dtype, normalize, bipartite, side, loops), [], build)
 
     def rescaled_laplacian(
         self,
@@ -179,7 +184,7 @@ class GraphOperator:
         self, key: Hashable, inputs: list[OptTensor], build: Callable[[], SparseMatrix]
     ) -> SparseMatrix:
         """Build a matrix, or reuse the one that was built from equal constants."""
-        if needs_grad(*inputs) or (self._weight is not None and self._weight.requires_grad):
+        if needs_grad(*inputs) or self._borrows:
             return build()
         for known in list(self._derived):
             if known.key == key and all(map(same_content, known.inputs, inputs)):

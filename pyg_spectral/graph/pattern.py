@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from pyg_spectral import kernels
-from pyg_spectral.graph.checks import check_count
+from pyg_spectral.graph.checks import check_count, check_range
 from pyg_spectral.graph.formats import check_bounds
 from pyg_spectral.graph.modes import lasting
 from pyg_spectral.graph.normalization import with_loops
@@ -15,11 +15,11 @@ WORTH_SHARING = 1 << 16  # entries; below this, proving symmetry costs more than
 
 
 class Rows(NamedTuple):
-    """Entries in compressed-row order; `order` gives each one's place in the input."""
+    """Entries in compressed-row order; `order` gives each one's place in the input, if it moved."""
 
     offsets: Tensor
     columns: Tensor
-    order: Tensor
+    order: Tensor | None
 
 
 def same_content(kept: Tensor | None, given: Tensor | None) -> bool:
@@ -40,14 +40,37 @@ class Pattern:
     """
 
     def __init__(self, edge_index: Tensor, size: tuple[int, int]) -> None:
-        self.size = check_count(size[0], "num_nodes"), check_count(size[1], "num_nodes")
+        size = check_count(size[0], "num_nodes"), check_count(size[1], "num_nodes")
         check_count(edge_index.size(1), "the number of edges")
         check_bounds(edge_index, size)
         with lasting():
-            self.edge_index = kernels.empty(edge_index.shape, edge_index, torch.int32)
-            self.edge_index.copy_(edge_index)
+            own = kernels.empty(edge_index.shape, edge_index, torch.int32).copy_(edge_index)
+        self._fill(own, size)
+
+    def _fill(self, edge_index: Tensor, size: tuple[int, int]) -> None:
+        self.edge_index, self.size = edge_index, size
         self._rows: dict[int, Rows] = {}
         self._with_diagonal: Pattern | None = None
+        self._is_one_way: bool | None = None
+
+    def select(self, side: int, rows: Tensor, values: Tensor) -> tuple["Pattern", Tensor]:
+        """Return the pattern whose targets are some distinct rows, and its part of sorted values."""
+        check_range(rows, self.size[side], "rows")
+        offsets, columns, _ = self.rows(side)
+        offsets, places, values = kernels.backend(values).select_rows(
+            offsets, columns, values, rows
+        )
+        part = object.__new__(Pattern)
+        part._fill(places, (self.size[1 - side], len(rows)))
+        part._rows[1] = Rows(offsets, places[0], None)
+        return part, values
+
+    def is_one_way(self) -> bool:
+        """Tell whether there are edges, but no node that both sends and receives."""
+        if self._is_one_way is None:
+            sends, receives = (self.rows(side).offsets.diff() > 0 for side in (0, 1))
+            self._is_one_way = bool(sends.any() and not (sends & receives).any())
+        return self._is_one_way
 
     def rows(self, side: int) -> Rows:
         """Return the entries grouped by source (`side` 0) or by target (1)."""

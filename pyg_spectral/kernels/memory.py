@@ -1,25 +1,28 @@
 """Allocation of the kernels' outputs."""
 
-import ctypes
-import mmap
+import math
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 
-_HUGE_PAGE = 2 << 20
-_ADVICE = getattr(mmap, "MADV_HUGEPAGE", None)  # Linux only
-_LIBC = None if _ADVICE is None else ctypes.CDLL(None)
+_LARGE = 4 << 20  # bytes from which NumPy asks Linux for huge pages
+_LINE = 64
+_DTYPES = {torch.float32: "f4", torch.float64: "f8", torch.int32: "i4", torch.int64: "i8"}
 
 
 def empty(shape: Sequence[int], like: Tensor, dtype: torch.dtype | None = None) -> Tensor:
-    """Return an uninitialised tensor, on huge pages where the system grants them.
+    """Return an uninitialised tensor.
 
-    Faulting in a large fresh tensor 4 KiB at a time takes longer than the product that fills it.
+    A large one comes from NumPy, for two reasons. Faulting in torch's 4 KiB pages takes longer than
+    the product that fills them. And torch's aligned blocks do not fit the holes that equal ones
+    left, so a training loop's heap would grow by several tensors.
     """
-    out = like.new_empty(shape, dtype=dtype)
-    if _LIBC is not None and out.is_cpu and out.nbytes >= 2 * _HUGE_PAGE:
-        skip = -out.data_ptr() % mmap.PAGESIZE
-        start, length = ctypes.c_void_p(out.data_ptr() + skip), ctypes.c_size_t(out.nbytes - skip)
-        _LIBC.madvise(start, length, _ADVICE)
-    return out
+    dtype = dtype or like.dtype
+    size = math.prod(shape) * dtype.itemsize
+    if size < _LARGE or not like.is_cpu or dtype not in _DTYPES:
+        return like.new_empty(shape, dtype=dtype)
+    block = np.empty(size + _LINE, np.uint8)
+    start = -block.ctypes.data % _LINE
+    return torch.from_numpy(block[start : start + size].view(_DTYPES[dtype]).reshape(shape))

@@ -23,6 +23,19 @@ def compress(rows: Tensor, columns: Tensor, num_rows: int) -> tuple[Tensor, Tens
     return torch.searchsorted(sorted_rows, bounds, out_int32=True), columns[order], order.int()
 
 
+def select_rows(
+    offsets: Tensor, columns: Tensor, values: Tensor, rows: Tensor
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Return the offsets, `[2, E]` (column, row) places and values of a matrix of some rows."""
+    counts = offsets[rows + 1] - offsets[rows]
+    new_offsets = F.pad(counts.cumsum(0, dtype=torch.int32), (1, 0))
+    owner = torch.repeat_interleave(counts)
+    entries = (
+        torch.arange(len(owner), device=rows.device) + (offsets[rows] - new_offsets[:-1])[owner]
+    )
+    return new_offsets, torch.stack([columns[entries], owner]), values[entries]
+
+
 def product(
     offsets: Tensor,
     columns: Tensor,
@@ -81,3 +94,29 @@ def route_to_winners(rows: Tensor, winner: Tensor, x: Tensor) -> Tensor:
     """Undo `row_max`: column j, of row `rows[j]`, gets that row's `x` where it won, else 0."""
     nodes = torch.arange(len(rows), device=x.device).view(1, -1, 1)
     return torch.where(winner[:, rows] == nodes, x[:, rows], 0)
+
+
+def keep_best(
+    scores: Tensor,
+    first: int,
+    users: Tensor,
+    names: Tensor,
+    seen: tuple[Tensor, Tensor],
+    best: tuple[Tensor, Tensor],
+) -> None:
+    """Merge a tile of scores, which may be overwritten, into its users' best scores and names.
+
+    `scores[i, j]` is user `users[i]`'s for column `first + j`, which is called `names[first + j]`.
+    `seen` holds the offsets and ascending columns to leave out. A row of `best` has its worst
+    score first and no other order; it starts as -inf and -1. The lower name wins a tie.
+    """
+    _, (column, row), _ = select_rows(*seen, seen[1], users)
+    inside = (column >= first) & (column < first + scores.size(1))
+    scores[row[inside], column[inside] - first] = -torch.inf
+    scores = torch.cat([best[0][users], scores], dim=1)
+    tile_names = names[first : first + scores.size(1) - best[0].size(1)]
+    all_names = torch.cat([best[1][users], tile_names.expand(len(users), -1)], dim=1)
+    last = scores.topk(best[0].size(1)).values[:, -1:]
+    standing = torch.where(scores > last, -2, torch.where(scores == last, all_names, 2**31 - 1))
+    chosen = standing.topk(best[0].size(1), largest=False).indices.flip(1)
+    best[0][users], best[1][users] = scores.gather(1, chosen), all_names.gather(1, chosen)

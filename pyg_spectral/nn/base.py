@@ -83,7 +83,7 @@ class KernelMessagePassing(MessagePassing):
             if isinstance(graph, GraphOperator):
                 return GraphOperator(graph, edge_weight, size).edges()
             formats.check_format(graph, edge_weight)
-        formats.check_size(formats.declared_size(graph), size)
+        formats.check_matrix_size(graph, size)
         edge_index, edge_weight = formats.read_edges(graph, edge_weight)
         formats.check_bounds(edge_index, size)
         return edge_index.long(), edge_weight

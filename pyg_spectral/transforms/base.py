@@ -1,5 +1,6 @@
 """What the transforms share."""
 
+import functools
 import hashlib
 from typing import Any
 
@@ -8,6 +9,8 @@ from torch import Tensor
 from torch_geometric.data import Batch, Data
 from torch_geometric.transforms import BaseTransform
 from torch_geometric.utils import cumsum
+
+from pyg_spectral.coarsening import CoarsenedData
 
 
 class Transform(BaseTransform):
@@ -23,11 +26,21 @@ def _describe(value: Any) -> str:
     if isinstance(value, dict):
         return "{" + ", ".join(f"{k!r}: {_describe(v)}" for k, v in sorted(value.items())) + "}"
     if isinstance(value, np.ndarray | Tensor):
-        return f"array({hashlib.sha256(np.asarray(value).tobytes()).hexdigest()[:16]})"
+        return f"array({_digest(np.asarray(value).tobytes())})"
+    if isinstance(value, functools.partial):
+        return f"partial({_describe(value.func)}, {value.args}, {_describe(value.keywords)})"
     if callable(value):
         name = getattr(value, "__qualname__", type(value).__qualname__)
+        if name.endswith("<lambda>"):  # Lambdas differ by their code alone.
+            code = value.__code__
+            numbers = [constant for constant in code.co_consts if isinstance(constant, int | float)]
+            name += f" {_digest(code.co_code + repr((code.co_names, numbers)).encode())}"
         return name.replace("<", "").replace(">", "")
     return repr(value)
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:16]
 
 
 def check_data(data: object, transform: BaseTransform) -> None:
@@ -46,11 +59,13 @@ def graph_of(data: Data, transform: BaseTransform) -> Any:
 
 def replace_edges(data: Data, graph: tuple[Tensor, Tensor], num_nodes: int) -> None:
     """Give the data a new graph, and remove what described the old one's edges."""
+    if isinstance(data, CoarsenedData):
+        raise ValueError("New edges would outdate the data's hierarchy; apply Coarsen last")
     if "num_nodes" in data or (data.x is None and data.pos is None):
         data.num_nodes = num_nodes
     stale = ["edge_attr", "edge_type", "adj_t", "lambda_max"]
     if "edge_index" in data and data.num_edges > 1:  # One value may as well be the graph's.
-        stale += [key for key in data.edge_attrs() if not key.startswith("edge_label")]
+        stale += [key for key in data.edge_attrs() if "edge_label" not in key and key != "y"]
     if "edge_label_index" not in data:
         stale.append("edge_label")
     for key in stale:

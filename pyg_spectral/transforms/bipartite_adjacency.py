@@ -12,7 +12,7 @@ class BipartiteAdjacency(Transform):
 
     The pairs are the `edge_index` of a `Data`, or of one relation of a `HeteroData`; both sides
     are numbered from 0. The result is a `Data` with `edge_index`, the normalised `edge_weight`,
-    `num_nodes`, `num_users` and `num_items`. Items in `edge_label_index` are renumbered too.
+    `num_nodes`, `num_users` and `num_items`. Items in any `*edge_label_index` are renumbered too.
     The pairs' own attributes, such as ratings, are left out. From a `HeteroData` come its global
     attributes, and those node attributes that users and items both have in one shape.
 
@@ -39,13 +39,14 @@ class BipartiteAdjacency(Transform):
 
     def forward(self, data: Data | HeteroData) -> Data:
         if isinstance(data, HeteroData):
-            data = self._one_relation(data)
+            data = one_relation(data, find_relation(data, self.edge_type))
         check_data(data, self)
         if data.edge_index is None or data.batch is not None:
             raise ValueError("BipartiteAdjacency needs one graph's user-item pairs in 'edge_index'")
-        pairs, labelled = data.edge_index, data.get("edge_label_index")
+        pairs = data.edge_index
+        labelled = {key: value for key, value in data.items() if key.endswith("edge_label_index")}
         num_users, num_items = count_sides(
-            pairs if labelled is None else torch.cat([pairs, labelled], dim=1),
+            torch.cat([pairs, *labelled.values()], dim=1) if labelled else pairs,
             data.get("num_users") if self.num_users is None else self.num_users,
             data.get("num_items") if self.num_items is None else self.num_items,
         )
@@ -59,31 +60,37 @@ class BipartiteAdjacency(Transform):
         graph = bipartite_adjacency(pairs, num_users, num_items, self.self_loops)
         replace_edges(data, graph, num_nodes)
         data.num_nodes, data.num_users, data.num_items = num_nodes, num_users, num_items
-        if labelled is not None:
-            data.edge_label_index = torch.stack([labelled[0], labelled[1] + num_users])
+        for key, (users, items) in labelled.items():
+            data[key] = torch.stack([users, items + num_users])
         return data
 
-    def _one_relation(self, data: HeteroData) -> Data:
-        relations = [key for key in data.edge_types if not key[1].startswith("rev_")]
-        if self.edge_type is not None:
-            relations = [key for key in data.edge_types if key == tuple(self.edge_type)]
-        if len(relations) != 1 or relations[0][0] == relations[0][2]:
-            raise ValueError(
-                f"Pass 'edge_type', a relation from users to items, from {data.edge_types}"
-            )
-        relation = relations[0]
-        out = Data(**data._global_store)
-        for key in ("edge_index", "edge_label_index", "edge_label"):
-            out[key] = data[relation].get(key)
-        users, items = (data[t] if t in data.node_types else None for t in relation[::2])
-        for key, store in (("num_users", users), ("num_items", items)):
-            if store is not None and store.can_infer_num_nodes:
-                out[key] = store.num_nodes
-        if users is not None and items is not None:
-            for key in sorted(set(users) & set(items)):
-                pair = users[key], items[key]
-                if all(isinstance(t, Tensor) and t.dim() > 0 for t in pair) and (
-                    pair[0].shape[1:] == pair[1].shape[1:]
-                ):
-                    out[key] = torch.cat(pair)
-        return out
+
+def find_relation(data: HeteroData, edge_type: EdgeType | None) -> EdgeType:
+    relations = [key for key in data.edge_types if not key[1].startswith("rev_")]
+    if edge_type is not None:
+        relations = [key for key in data.edge_types if key == tuple(edge_type)]
+    if len(relations) != 1 or relations[0][0] == relations[0][2]:
+        raise ValueError(
+            f"Pass 'edge_type', a relation from users to items, from {data.edge_types}"
+        )
+    return relations[0]
+
+
+def one_relation(data: HeteroData, relation: EdgeType) -> Data:
+    """Return a relation's pairs and counts, with the attributes that both sides have."""
+    out = Data(**data._global_store)
+    for key, value in data[relation].items():
+        if key == "edge_index" or "edge_label" in key:
+            out[key] = value
+    users, items = (data[t] if t in data.node_types else None for t in relation[::2])
+    for key, store in (("num_users", users), ("num_items", items)):
+        if store is not None and store.can_infer_num_nodes:
+            out[key] = store.num_nodes
+    if users is not None and items is not None:
+        for key in sorted(set(users) & set(items) - set(out.keys())):
+            pair = users[key], items[key]
+            if all(isinstance(t, Tensor) and t.dim() > 0 for t in pair) and (
+                pair[0].shape[1:] == pair[1].shape[1:]
+            ):
+                out[key] = torch.cat(pair)
+    return out

@@ -1,13 +1,14 @@
 from torch_geometric.data import Batch, Data
 
 from pyg_spectral.coarsening import CoarsenedData, coarsen
+from pyg_spectral.coarsening.data import weights_of
 from pyg_spectral.coarsening.hierarchy import MAX_LEVELS
 from pyg_spectral.graph.checks import check_count
 from pyg_spectral.transforms.base import Transform, graph_of
 
 
 class Coarsen(Transform):
-    """Attaches a hierarchy, from `coarsen` on `edge_index` and `edge_weight`.
+    """Attaches a hierarchy, from `coarsen` on the weights that `LaplacianLambdaMax` reads too.
 
     The result is a `CoarsenedData`, whose `hierarchy` is right in a `DataLoader`'s batches too.
     Apply it after the transforms that change the graph.
@@ -36,6 +37,6 @@ class Coarsen(Transform):
                 f"Coarsen would lose the behaviour of {type(data).__name__}; derive that class "
                 "from pyg_spectral.CoarsenedData"
             )
-        hierarchy = coarsen(graph, data.edge_weight, self.levels, data.num_nodes, self.seed)
+        hierarchy = coarsen(graph, weights_of(data), self.levels, data.num_nodes, self.seed)
         kind = type(data) if isinstance(data, CoarsenedData) else CoarsenedData
         return kind.from_hierarchy(data.to_dict(), hierarchy)

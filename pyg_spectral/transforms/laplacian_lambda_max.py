@@ -1,6 +1,7 @@
 import torch
 from torch_geometric.data import Batch, Data
 
+from pyg_spectral.coarsening.data import weights_of
 from pyg_spectral.graph.normalization import DEFAULT_NORMALIZATION, check_normalization
 from pyg_spectral.spectral.bound import lambda_max
 from pyg_spectral.transforms.base import Transform, graph_of, record_slices
@@ -28,10 +29,7 @@ class LaplacianLambdaMax(Transform):
         self.normalization, self.is_undirected = normalization, is_undirected
 
     def forward(self, data: Data) -> Data:
-        graph, weight = graph_of(data, self), data.edge_weight
-        attr = data.edge_attr if "edge_index" in data else None
-        if weight is None and attr is not None and attr.numel() == data.num_edges:
-            weight = attr.flatten()
+        graph, weight = graph_of(data, self), weights_of(data)
         values = lambda_max(graph, weight, self.normalization, data.num_nodes, data.batch)
         if isinstance(data, Batch):
             values = torch.cat([values, values.new_zeros(data.num_graphs - len(values))])

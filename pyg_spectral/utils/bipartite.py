@@ -50,11 +50,13 @@ def bipartite_adjacency(
     return edge_index.to(pairs.device), weight.to(pairs.device)
 
 
-def count_sides(pairs: Tensor, num_users: int | None, num_items: int | None) -> tuple[int, int]:
+def count_sides(
+    pairs: Tensor, num_users: int | None, num_items: int | None, name: str = "pairs"
+) -> tuple[int, int]:
     """Check `[2, E]` pairs and return the numbers of users and items."""
     if not isinstance(pairs, Tensor) or pairs.layout != torch.strided:
-        raise TypeError(f"'pairs' must be a dense [2, E] tensor (got {type(pairs).__name__})")
-    check_edge_shape(pairs, "pairs")
+        raise TypeError(f"'{name}' must be a dense [2, E] tensor (got {type(pairs).__name__})")
+    check_edge_shape(pairs, name)
     counts = []
     for ids, count, side in zip(
         plain(pairs), (num_users, num_items), ("users", "items"), strict=True
@@ -62,7 +64,7 @@ def count_sides(pairs: Tensor, num_users: int | None, num_items: int | None) -> 
         if count is None:
             count = max(int(ids.max()) + 1, 0) if len(ids) > 0 else 0
         counts.append(check_count(count, f"num_{side}"))
-        check_range(ids, counts[-1], "pairs", side)
+        check_range(ids, counts[-1], name, side)
     check_count(sum(counts), "num_users + num_items")
     return counts[0], counts[1]
 

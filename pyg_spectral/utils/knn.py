@@ -53,6 +53,9 @@ def knn_graph(
     distance, neighbor = nearest_neighbors(points, k, graph_of, metric, options)
     counts = np.minimum(sizes - 1, k)[graph_of]
     reach = np.where(counts > 0, distance[np.arange(num_nodes), counts - 1], 0)
+    if not np.isfinite(reach).all():
+        point = np.isfinite(reach).argmin()
+        raise ValueError(f"The distances from point {point} overflow; scale the points down")
     width = np.bincount(graph_of, reach) / sizes
     distance /= np.where(width > 0, width, 1)[graph_of, None]
     # The floor keeps an outlier's edges, which SciPy would drop at exactly 0.

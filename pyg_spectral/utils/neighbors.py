@@ -25,6 +25,10 @@ def nearest_neighbors(
 
     Where a graph is too small, the rest of a row is undefined.
     """
+    if not (isinstance(metric, str) or callable(metric)):
+        raise TypeError("'metric' must be a name or a function; pass a batch vector as batch=")
+    if isinstance(metric, str) and (unknown := set(options) - {"p", "w", "V", "VI"}):
+        raise TypeError(f"No SciPy metric takes {sorted(unknown)}")
     metric = metric.lower() if isinstance(metric, str) else metric
     p = _norm(metric, options)
     if p is not None and metric in _ANGULAR:
@@ -64,6 +68,7 @@ def _on_unit_sphere(points: np.ndarray, metric: Metric) -> np.ndarray:
         kind = "constant" if centred else "zero"
         raise ValueError(f"Point {flat.argmax()} is {kind}, so it has no {metric} distance")
     points = points - points.mean(axis=1, keepdims=True) if centred else points
+    points = points / np.abs(points).max(axis=1, keepdims=True)  # The norm must not underflow.
     return points / np.linalg.norm(points, axis=1, keepdims=True)
 
 

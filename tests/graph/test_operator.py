@@ -155,3 +155,12 @@ def test_a_later_call_does_not_disturb_a_pending_backward_pass():
     conv(x, edges, weight)
     out.sum().backward()
     assert_close(x.grad, expected.expand(-1, 3))
+
+
+def test_weights_that_are_frozen_for_a_while():
+    weight, conv = torch.nn.Parameter(torch.ones(4)), LightGCNConv(normalize=False)
+    operator = GraphOperator(P3, weight)
+    weight.requires_grad_(False)
+    before = conv(X3, operator)
+    weight.mul_(2)
+    assert_close(conv(X3, operator), 2 * before)

@@ -8,15 +8,12 @@ from pyg_spectral import kernels
 from pyg_spectral.graph.matrix import SparseMatrix
 from pyg_spectral.graph.pattern import Pattern
 from pyg_spectral.kernels.cpu import dense as dense_kernel
-from pyg_spectral.kernels.cpu import products
 from pyg_spectral.spectral.dense import matmul
 from tests.reference import dense, messy_graph
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
-@pytest.mark.parametrize("prefetching", [False, True])
-def test_fused_step_at_every_width(backend, dtype, prefetching, monkeypatch):
-    monkeypatch.setattr(products, "_CACHE_BYTES", 0 if prefetching else 1 << 40)
+def test_fused_step_at_every_width(backend, dtype):
     edges, weight = messy_graph(dtype=dtype)
     matrix, expected = SparseMatrix(Pattern(edges, (12, 12)), weight), dense(edges, weight, 12).t()
     for width in [*range(1, 70), 127, 128, 200]:

@@ -5,6 +5,7 @@ import torch
 import torch_geometric.nn as pyg
 from torch.autograd import forward_ad, gradcheck, gradgradcheck
 from torch.testing import assert_close
+from torch_geometric import EdgeIndex
 from torch_geometric.explain import Explainer, GNNExplainer
 from torch_geometric.explain.algorithm.utils import clear_masks, set_masks
 
@@ -292,3 +293,29 @@ def test_bad_input(kind, fuse, args, error, message):
     with pytest.raises(error, match=message):
         conv(*args)
     assert_close(conv(X3, P3), expected)
+
+
+def test_tensors_whose_memory_is_not_their_value(twins):
+    (ours, theirs), graph, x = (
+        twins(torch.float32),
+        messy_graph(dtype=torch.float32),
+        torch.randn(12, 4),
+    )
+    negated = torch.complex(x, x).conj().imag
+    assert_close(ours(negated, *graph), theirs(-x, *graph))
+    ours(x.requires_grad_(), *graph).sgn().sum().backward()  # Its gradient is a lazy zero.
+    assert not x.grad.any()
+
+
+def test_scripted_layers_are_saved_and_loaded(twins, tmp_path):
+    (ours, theirs), graph, x = twins(), messy_graph(), signal()
+    torch.jit.script(ours).save(tmp_path / "layer.pt")
+    assert_close(torch.jit.load(tmp_path / "layer.pt")(x, *graph), theirs(x, *graph))
+
+
+def test_an_edge_index_that_guessed_its_size(twins):
+    (ours, theirs), x = twins(), signal()[:3]
+    edges = EdgeIndex(torch.tensor([[0, 1, 2, 2], [1, 0, 0, 1]]))
+    edges.get_sparse_size()
+    out = ours(x, edges)
+    assert_close(out, theirs(x, edges.as_tensor())[: len(out)])

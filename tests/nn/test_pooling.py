@@ -47,10 +47,13 @@ def test_formula(backend, graph, reduce, level, steps, shape, fuse):
     assert_close(with_gradients(restored, x), with_gradients(expected[..., cluster, :], x))
 
 
-def test_max_of_special_values(backend):
+@pytest.mark.parametrize("fuse", [True, False])
+def test_max_of_special_values(backend, fuse):
+    pool = CoarsenedPool()
+    pool.fuse = fuse
     inf, nan = torch.inf, torch.nan
     x = torch.tensor([[nan, 1, -inf, 2], [1, nan, -inf, 2], [0, 0, -inf, 0]], requires_grad=True)
-    out = CoarsenedPool()(x, PAIR)
+    out = pool(x, PAIR)
     assert_close(out, torch.tensor([[nan, nan, -inf, 2], [0, 0, -inf, 0]]), equal_nan=True)
     out.sum().backward()
     assert x.grad.tolist() == [[1, 0, 1, 1], [0, 1, 0, 0], [1, 1, 1, 1]]
@@ -130,3 +133,14 @@ def test_explainer_masks_pass_pooling_by():
 def test_bad_input(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+def test_labels_stay_whatever_their_length():
+    data = Data(
+        x=torch.rand(3, 1),
+        edge_index=PAIR.graph(0)[0],
+        y=torch.ones(2),
+        graph_index=torch.tensor([7]),
+    )
+    coarse = CoarsenedPool()(Coarsen()(GaussianKNN(1)(data)))
+    assert (coarse.y.tolist(), coarse.graph_index.tolist(), coarse.num_graphs) == ([1, 1], [7], 1)

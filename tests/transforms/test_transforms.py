@@ -86,6 +86,7 @@ def test_transforms_of_a_batch_equal_those_of_its_graphs():
 def test_repr_names_every_argument():
     assert repr(Coarsen(2)) == "Coarsen(levels=2, seed=0)"
     assert "options={'p': 3}" in repr(GaussianKNN(2, "minkowski", p=3))
+    assert repr(GaussianKNN(2, lambda a, b: 0)) != repr(GaussianKNN(2, lambda a, b: 1))
     assert not set("<>") & set(repr(GaussianKNN(2, lambda a, b: 0)))
 
 
@@ -156,3 +157,16 @@ def test_bipartite_hetero_data():
 def test_pairs_that_are_already_offset_are_refused():
     with pytest.raises(ValueError, match="both sides from 0"):
         BipartiteAdjacency()(Data(edge_index=PAIRS + torch.tensor([[0], [2]]), num_nodes=5))
+
+
+def test_every_kind_of_link_label_is_renumbered():
+    data = HeteroData()
+    data["u", "to", "i"].update({"edge_index": PAIRS, "pos_edge_label_index": PAIRS[:, 2:3]})
+    assert BipartiteAdjacency()(data).pos_edge_label_index.tolist() == [[1], [3]]
+
+
+def test_the_bound_fits_the_hierarchy():
+    data = Coarsen()(Data(edge_index=P3, edge_attr=torch.full((4, 1), 0.1), x=torch.rand(3, 1)))
+    assert_close(data.hierarchy.graph(0)[1], data.edge_attr.flatten())
+    with pytest.raises(ValueError, match="Coarsen last"):
+        GaussianKNN(1)(data)

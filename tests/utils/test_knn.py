@@ -114,3 +114,11 @@ def test_the_papers_grid():
 def test_bad_input(args, error, message):
     with pytest.raises(error, match=message):
         knn_graph(*args)
+
+
+def test_extreme_magnitudes():
+    pos = torch.rand(40, 3).double()
+    tiny = pos * torch.tensor([1e-170] + [1.0] * 39, dtype=torch.float64)[:, None]
+    assert_close(knn_graph(tiny, 3, "cosine"), knn_graph(pos, 3, "cosine"))
+    with pytest.raises(ValueError, match="overflow"):
+        knn_graph(pos * 1e5, 3, "minkowski", p=100)

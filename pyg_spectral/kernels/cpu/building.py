@@ -57,8 +57,8 @@ def match_greedily(
     mate = np.full(len(order), -1, dtype=np.int32)
     for visit, node in enumerate(order):
         ahead = offsets[order[min(visit + 8, len(order) - 1)]]
-        prefetch(pointer(columns.ctypes.data, columns), ahead)
-        prefetch(pointer(values.ctypes.data, values), ahead)
+        prefetch(pointer(columns.ctypes.data, columns), ahead, 1)
+        prefetch(pointer(values.ctypes.data, values), ahead, 1)
         if mate[node] < 0:
             mate[node] = best = node
             best_score = 0.0
@@ -90,8 +90,8 @@ def contract(
     sums, end = np.zeros(size), 0
     for row in range(size):
         ahead = offsets[members[min(row + 8, size - 1), 1]]
-        prefetch(pointer(columns.ctypes.data, columns), ahead)
-        prefetch(pointer(values.ctypes.data, values), ahead)
+        prefetch(pointer(columns.ctypes.data, columns), ahead, 1)
+        prefetch(pointer(values.ctypes.data, values), ahead, 1)
         seen_by[row] = row  # Seen already: a cluster's inner weight is left out.
         for node in (members[row, 0], members[row, 1]):
             if node >= 0:
@@ -126,3 +126,21 @@ def fill_bipartite(keys: Array, degree: Array, edge_index: Array, weight: Array)
         cursor[item] += 1
         edge_index[1, slot], edge_index[1, mirror] = item, user
         weight[slot] = weight[mirror] = scale[user] * scale[item]
+
+
+@kernel
+def peel(offsets: Array, columns: Array, least: Array) -> Array:
+    """Return which nodes remain when those with under `least` neighbours go, again and again."""
+    degree = offsets[1:] - offsets[:-1]
+    stays, leaving, count = np.ones(len(degree), np.bool_), np.empty(len(degree), np.int32), 0
+    for node in range(len(degree)):
+        if degree[node] < least[node]:
+            stays[node], leaving[count], count = False, node, count + 1
+    while count > 0:
+        count -= 1
+        node = leaving[count]
+        for other in columns[offsets[node] : offsets[node + 1]]:
+            degree[other] -= 1
+            if stays[other] and degree[other] < least[other]:
+                stays[other], leaving[count], count = False, other, count + 1
+    return stays

@@ -21,6 +21,7 @@ from pyg_spectral.kernels.cpu.runtime import (
     kernel,
     launch,
     layouts,
+    materialised,
     share,
     threaded_kernel,
     with_adjacent_channels,
@@ -46,7 +47,7 @@ def dense_product(left: Tensor, right: Tensor, out: Tensor) -> None:
     if not (fits and out.dtype == torch.float32 and _beats_blas()):
         portable.dense_product(left, right, out)
         return
-    right = with_adjacent_channels(right)
+    left, right = materialised(left), with_adjacent_channels(right)
     work, layout = out.numel() * depth // 16, layouts(left, right, out)
     launch(_multiply, _multiply_threaded, work, layout, _FLOAT32, blocks, rows, depth, width)
 

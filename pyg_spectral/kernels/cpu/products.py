@@ -22,9 +22,6 @@ from pyg_spectral.kernels.cpu.runtime import (
 from pyg_spectral.kernels.cpu.vector import add_scaled, pointer, prefetch, store, zeros
 from pyg_spectral.kernels.portable import Addend
 
-# Prefetching saves 30% on a 26 MB signal with scattered neighbours and costs 30% on an 18 MB one.
-_CACHE_BYTES = 24 << 20
-_LOOKAHEAD = 48  # entries between a row's prefetch and its use
 _ROW_COST = 4  # a row's fixed cost, in entries, when rows are shared out among threads
 
 
@@ -54,25 +51,26 @@ def product(
         float(z_scale),
         blocks,
         width,
-        x.size(1) * width * x.itemsize > _CACHE_BYTES,
     )
 
 
 def _tile(lanes: int) -> Kernel:
     """Return the code for `lanes` adjacent channels of one output row."""
+    # Entries between a neighbour's prefetch and its use. On a graph beyond the cache, half or twice
+    # these take up to 30% longer, and none at all twice as long.
+    lookahead = 48 if lanes == 64 else 96
 
     @inlined
     def tile(matrix: Any, signals: Any, at: Any, coefficients: Any, channel: int) -> int:
-        columns, values, first, last, stride, prefetches = matrix
+        columns, values, first, last, stride = matrix
         x, out, y, z = signals
         scale, y_scale, z_scale = coefficients
         start, final = at[0] + channel, uint64(len(columns) - 1)
         total = zeros(x, lanes)
         for entry in range(uint64(first), uint64(last)):  # Unsigned: no negative-index handling.
-            if lanes >= 8 and prefetches:
-                ahead = start + columns[min(entry + uint64(_LOOKAHEAD), final)] * stride
-                for line in range(0, lanes, 64 // values.itemsize):
-                    prefetch(x, ahead + line)
+            if lanes >= 8:
+                ahead = start + columns[min(entry + uint64(lookahead), final)] * stride
+                prefetch(x, ahead, lanes)
             total = add_scaled(x, start + columns[entry] * stride, scale * values[entry], total)
         if y_scale != 0:
             total = add_scaled(y, at[2] + channel, y_scale, total)
@@ -113,7 +111,6 @@ def _product(
     z_scale: float,
     blocks: int,
     width: int,
-    prefetches: bool,
 ) -> None:
     block_cost = len(columns) + _ROW_COST * (len(offsets) - 1)
     start, stop = share(blocks * block_cost, part, parts)
@@ -127,7 +124,7 @@ def _product(
         y_at, z_at = block * layout[2, 1], block * layout[3, 1]
         for row in range(_row_at(offsets, start - done), _row_at(offsets, stop - done)):
             first, last = offsets[uint64(row)], offsets[uint64(row + 1)]
-            matrix = (columns, values, first, last, x_step, prefetches)
+            matrix = (columns, values, first, last, x_step)
             at = (x_at, out_at + row * out_step, y_at + row * y_step, z_at + row * z_step)
             channel = np.int64(0)
             while channel + 64 <= width:

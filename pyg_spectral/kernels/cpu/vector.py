@@ -85,14 +85,16 @@ def store(typing: Any, data: Any, offset: Any, value: Any) -> Any:
     return types.void(data, types.int64, value), emit
 
 
-@intrinsic
-def prefetch(typing: Any, data: Any, offset: Any) -> Any:
-    """Ask for the cache line of `data[offset]`. An offset out of bounds is harmless."""
+@intrinsic(prefer_literal=True)
+def prefetch(typing: Any, data: Any, offset: Any, lanes: Any) -> Any:
+    """Ask for the cache lines of `data[offset : offset + lanes]`, which may be out of bounds."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         address = _address(builder, args, ir.IntType(8))
         prototype = ir.FunctionType(ir.VoidType(), [address.type, _I32, _I32, _I32])
         function = cgutils.get_or_insert_function(builder.module, prototype, "llvm.prefetch.p0")
-        builder.call(function, [address, _I32(0), _I32(3), _I32(1)])  # read, keep, data
+        for byte in range(0, lanes.literal_value * data.dtype.bitwidth // 8, 64):
+            line = builder.gep(address, [_I32(byte)])
+            builder.call(function, [line, _I32(0), _I32(3), _I32(1)])  # read, keep, data
 
-    return types.void(data, types.int64), emit
+    return types.void(data, types.int64, lanes), emit

@@ -17,6 +17,7 @@ from pyg_spectral.graph.normalization import (
     weights_or_ones,
 )
 from pyg_spectral.nn.base import KernelMessagePassing
+from pyg_spectral.nn.linear import is_plain, weight_of
 from pyg_spectral.spectral.chebyshev import MAX_TERMS, chebyshev_filter
 
 
@@ -102,11 +103,12 @@ class ChebConv(KernelMessagePassing):
         num_nodes, dtype = x.size(self.node_dim), working_dtype(x)
 
         if not torch.jit.is_scripting():  # noqa: SIM102 (TorchScript skips only a plain test)
-            if self._uses_kernels(x) and self._lins_are_plain():
+            if self._uses_kernels(x) and all(map(is_plain, self.lins)):
                 operator = self._prepare(x, edge_index, edge_weight, (num_nodes, num_nodes))
                 matrix = operator.rescaled_laplacian(dtype, self.normalization, lambda_max, batch)
                 matrix = matrix if self.flow == "source_to_target" else matrix.t()
-                return self._add_bias(chebyshev_filter(matrix, x, self._stacked_weight(x)))
+                weights = torch.stack([weight_of(lin, x) for lin in self.lins])
+                return self._add_bias(chebyshev_filter(matrix, x, weights))
 
         edges, weight = self._edges(edge_index, edge_weight, (num_nodes, num_nodes))
         weight = weights_or_ones(edges, weight, dtype)
@@ -138,24 +140,6 @@ class ChebConv(KernelMessagePassing):
 
     def _add_bias(self, out: Tensor) -> Tensor:
         return out if self.bias is None else out + self.bias
-
-    def _lins_are_plain(self) -> bool:
-        """Tell whether reading each weight is as good as calling its layer; pruning is not."""
-        return all(
-            type(lin) is Linear
-            and len(lin._forward_pre_hooks) == hasattr(lin, "_hook")  # the lazy initialiser
-            and not (lin._forward_hooks or lin._backward_hooks or lin._backward_pre_hooks)
-            for lin in self.lins
-        )
-
-    def _stacked_weight(self, x: Tensor) -> Tensor:
-        for lin in self.lins:
-            if hasattr(lin, "_hook"):
-                lin(x.new_empty(0, x.size(-1)))
-        weight = torch.stack([lin.weight for lin in self.lins])
-        if weight.size(2) != x.size(-1):
-            raise ValueError(f"'x' has {x.size(-1)} channels, but the layer takes {weight.size(2)}")
-        return weight
 
     def __repr__(self) -> str:
         return (

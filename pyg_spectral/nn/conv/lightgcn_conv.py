@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch_geometric.typing import Adj, OptPairTensor, OptTensor, SparseTensor
 
-from pyg_spectral.graph import GraphOperator, formats
+from pyg_spectral.graph import GraphOperator, SparseMatrix, formats
 from pyg_spectral.graph.checks import check_signal
 from pyg_spectral.graph.modes import widened, working_dtype
 from pyg_spectral.graph.normalization import adjacency_entries, weights_or_ones
@@ -39,35 +39,42 @@ class LightGCNConv(KernelMessagePassing):
     def __init__(self, normalize: bool = True, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.normalize = normalize
+        self._keeps_loops = True
 
     def forward(
         self, x: Tensor | OptPairTensor, edge_index: Adj, edge_weight: OptTensor = None
+    ) -> Tensor:
+        return self._convolve(x, edge_index, edge_weight)
+
+    def _convolve(
+        self, x: Tensor | OptPairTensor, edge_index: Adj, edge_weight: OptTensor
     ) -> Tensor:
         side = 1 if self.flow == "source_to_target" else 0  # the end at which messages arrive
         if isinstance(x, Tensor):
             sent: OptTensor = x
             receivers: OptTensor = None
+            bipartite = False
         else:
             sent, receivers = (x[0], x[1]) if side == 1 else (x[1], x[0])
+            bipartite = True
         if not isinstance(sent, Tensor):
             raise TypeError("'x' must be a tensor, or a pair with a tensor for the senders")
         check_signal(sent)
         size = self._size(sent, receivers, edge_index, side)
-        bipartite = not isinstance(x, Tensor) or size[0] != size[1]
-        dtype = working_dtype(sent)
+        # A rectangle is bipartite too, but an `EdgeIndex` may just have guessed its size.
+        bipartite = bipartite or (size[0] != size[1] and not formats.is_edge_list(edge_index))
 
         if not torch.jit.is_scripting():  # noqa: SIM102 (TorchScript skips only a plain test)
             if self._uses_kernels(sent):
-                operator = self._prepare(sent, edge_index, edge_weight, size)
-                matrix = operator.adjacency(dtype, self.normalize, bipartite, side)
+                matrix = self._matrix(sent, edge_index, edge_weight, size, bipartite)
                 return (matrix @ widened(sent)).to(sent.dtype)
 
         edges, weight = self._edges(edge_index, edge_weight, size)
-        if weight is not None or self.normalize:
-            weight = weights_or_ones(edges, weight, dtype)
-            if self.normalize:
-                counts = size if side == 1 else (size[1], size[0])
-                weight = adjacency_entries(edges[1 - side], edges[side], weight, counts, bipartite)
+        if weight is not None or self.normalize or not self._keeps_loops:
+            weight = weights_or_ones(edges, weight, working_dtype(sent))
+            weight = adjacency_entries(
+                edges, weight, size, self.normalize, bipartite, side, self._keeps_loops
+            )
         signal = widened(sent)
         if not torch.jit.is_scripting():
             edges, signal = self._as_given(edge_index, edges, weight, size, signal, receivers)
@@ -76,6 +83,14 @@ class LightGCNConv(KernelMessagePassing):
 
     def message(self, x_j: Tensor, edge_weight: OptTensor) -> Tensor:
         return x_j if edge_weight is None else self._weigh(x_j, edge_weight)
+
+    def _matrix(
+        self, x: Tensor, graph: Any, weight: OptTensor, size: tuple[int, int], bipartite: bool
+    ) -> SparseMatrix:
+        side = int(self.flow == "source_to_target")
+        return self._prepare(x, graph, weight, size).adjacency(
+            working_dtype(x), self.normalize, bipartite, side, self._keeps_loops
+        )
 
     def _size(self, sent: Tensor, receivers: OptTensor, graph: Adj, side: int) -> tuple[int, int]:
         """Count the nodes at both ends. Receivers without features are counted by the graph."""

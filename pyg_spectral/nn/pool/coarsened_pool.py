@@ -1,9 +1,10 @@
-from typing import Any
+from typing import Any, Optional
 
 import torch
 from torch import Tensor
 from torch_geometric.data import Data
 from torch_geometric.nn.aggr import MaxAggregation, MeanAggregation, SumAggregation
+from torch_geometric.typing import OptTensor
 from torch_geometric.utils import cumsum, scatter
 
 from pyg_spectral.coarsening import CoarsenedData, Hierarchy
@@ -63,6 +64,21 @@ class CoarsenedPool(HierarchyLayer):
         if isinstance(self.aggr_module, MeanAggregation):
             out = out / cluster_sizes(operator.pattern).unsqueeze(1)
         return out.to(x.dtype)
+
+    def aggregate(
+        self,
+        inputs: Tensor,
+        index: Tensor,
+        ptr: OptTensor = None,
+        dim_size: Optional[int] = None,  # noqa: UP045
+    ) -> Tensor:
+        out = super().aggregate(inputs, index, ptr, dim_size)
+        if not isinstance(self.aggr_module, MaxAggregation):
+            return out
+        # As on the kernels, the gradient goes to the first node that has the maximum.
+        wins = (inputs == out.index_select(self.node_dim, index)) | inputs.isnan()
+        place = torch.where(wins, torch.ones_like(wins).cumsum(self.node_dim) - 1, len(index))
+        return inputs.gather(self.node_dim, scatter(place, index, self.node_dim, dim_size, "min"))
 
     def _pool_graph(self, data: Data, hierarchy: Hierarchy, level: int) -> CoarsenedData:
         cluster, coarse = hierarchy.cluster(level, self.steps), level + self.steps

@@ -1,0 +1,202 @@
+"""What LightGCN and NGCF share: PyG's `LightGCN` interface."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch_geometric.typing import OptTensor
+
+from pyg_spectral.graph import Graph, GraphCache, GraphOperator, formats
+from pyg_spectral.graph.checks import check_count, check_edge_shape, check_index_vector, check_range
+from pyg_spectral.graph.matrix import pair_products
+from pyg_spectral.graph.modes import kernels_are_usable, widened
+from pyg_spectral.nn.base import KernelMessagePassing
+from pyg_spectral.utils.ranking import top_k
+
+
+class EmbeddingModel(torch.nn.Module):
+    """Learns an embedding for each node, spreads it over the graph, and scores by inner products.
+
+    A subclass gives `embedding`, `convs` and `_embed`.
+    """
+
+    embedding: torch.nn.Embedding
+    convs: Any
+
+    def __init__(self, num_nodes: int, embedding_dim: int, num_layers: int) -> None:
+        super().__init__()
+        self.num_nodes = check_count(num_nodes, "num_nodes")
+        self.embedding_dim = check_count(embedding_dim, "embedding_dim", least=1)
+        self.num_layers = check_count(num_layers, "num_layers", most=1000)
+        self.embedding = torch.nn.Embedding(self.num_nodes, self.embedding_dim)
+        self._graphs = GraphCache()
+
+    def _embed(self, graph: Graph, weight: OptTensor, nodes: OptTensor) -> tuple[Tensor, Tensor]:
+        """Return the final and the initial embeddings of some distinct nodes, or of all."""
+        raise NotImplementedError
+
+    def get_embedding(self, edge_index: Graph, edge_weight: OptTensor = None) -> Tensor:
+        """Return every node's final embedding."""
+        return self._embed(*self._prepared(edge_index, edge_weight), None)[0]
+
+    def forward(
+        self, edge_index: Graph, edge_label_index: OptTensor = None, edge_weight: OptTensor = None
+    ) -> Tensor:
+        """Score `[2, E]` pairs of nodes; by default, the graph's own edges."""
+        if edge_label_index is None:
+            edge_label_index = _own_edges(edge_index)
+        return self.score_pairs(edge_index, edge_label_index, edge_weight)[0]
+
+    def score_pairs(
+        self, edge_index: Graph, pairs: Tensor, edge_weight: OptTensor = None
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """Return the pairs' scores, some initial embeddings, and the pairs as rows of those."""
+        pairs = formats.plain(pairs) if isinstance(pairs, Tensor) else torch.stack(list(pairs))
+        check_edge_shape(pairs, "edge_label_index")
+        check_range(pairs, self.num_nodes, "edge_label_index")
+        if type(self).get_embedding is not EmbeddingModel.get_embedding:
+            final, initial = self.get_embedding(edge_index, edge_weight), self.embedding.weight
+        else:
+            nodes, pairs = self._needed(pairs) if kernels_are_usable() else (None, pairs)
+            final, initial = self._embed(*self._prepared(edge_index, edge_weight), nodes)
+        if not kernels_are_usable():
+            return (final[pairs[0]] * final[pairs[1]]).sum(-1), initial, pairs
+        return pair_products(widened(final), pairs).to(final.dtype), initial, pairs
+
+    def predict_link(
+        self,
+        edge_index: Graph,
+        edge_label_index: OptTensor = None,
+        edge_weight: OptTensor = None,
+        prob: bool = False,
+    ) -> Tensor:
+        """Return each pair's probability of a link, rounded unless `prob`."""
+        probability = self(edge_index, edge_label_index, edge_weight).sigmoid()
+        return probability if prob else probability.round()
+
+    def recommend(
+        self,
+        edge_index: Graph,
+        edge_weight: OptTensor = None,
+        src_index: OptTensor = None,
+        dst_index: OptTensor = None,
+        k: int = 1,
+        sorted: bool = True,
+        exclude_seen: bool = True,
+    ) -> Tensor:
+        """Return the k best nodes of `dst_index` for each of `src_index`; both default to all.
+
+        A node's neighbours and the node itself are left out, unless `exclude_seen` is false. Rows
+        are always sorted, and padded with -1 where there are fewer than k to choose from.
+        """
+        with evaluating(self):
+            table = self.get_embedding(edge_index, edge_weight)
+        sources = torch.arange(self.num_nodes, device=table.device)
+        if src_index is not None:
+            sources = check_index_vector(src_index, self.num_nodes, "src_index").to(table.device)
+        if dst_index is not None:
+            check_index_vector(dst_index, self.num_nodes, "dst_index")
+        distinct, places = sources.unique(return_inverse=True)
+        seen = self._seen(edge_index, distinct) if exclude_seen else None
+        return top_k(table[distinct], table, k, seen, dst_index)[1][places]
+
+    def link_pred_loss(self, pred: Tensor, edge_label: Tensor, **kwargs: Any) -> Tensor:
+        """Return `BCEWithLogitsLoss(**kwargs)` of scores against labels of 0 and 1."""
+        return torch.nn.BCEWithLogitsLoss(**kwargs)(pred, edge_label.to(pred.dtype))
+
+    def recommendation_loss(
+        self,
+        pos_edge_rank: Tensor,
+        neg_edge_rank: Tensor,
+        node_id: OptTensor = None,
+        lambda_reg: float = 1e-4,
+    ) -> Tensor:
+        """Return `bpr_loss` plus PyG's penalty.
+
+        That is `lambda_reg` times the squared norm of the initial embeddings of `node_id`, or of
+        all nodes, over the number of positives.
+        """
+        loss, rows = bpr_loss(pos_edge_rank, neg_edge_rank), self.embedding.weight
+        if lambda_reg == 0:
+            return loss
+        if node_id is not None and node_id.dtype == torch.bool:
+            rows = rows[node_id]
+        elif node_id is not None:
+            check_range(node_id, self.num_nodes, "node_id")
+            rows = rows.index_select(0, node_id.flatten().to(rows.device))
+        return loss + lambda_reg * rows.square().sum() / len(pos_edge_rank)
+
+    def _prepared(self, graph: Graph, weight: OptTensor) -> tuple[Graph, OptTensor]:
+        """Look the graph up once for all layers, and refuse one on which nothing would spread."""
+        if not kernels_are_usable() or self.num_layers == 0:
+            return graph, weight
+        operator = self._graphs.prepare(graph, weight, (self.num_nodes, self.num_nodes))
+        if operator.pattern.is_one_way():
+            raise ValueError(
+                "The edges run in one direction only, so no message would reach the users. Build "
+                "the graph with pyg_spectral.transforms.BipartiteAdjacency, or mirror the edges"
+            )
+        table = self.embedding.weight
+        if all(isinstance(c, KernelMessagePassing) and c._uses_kernels(table) for c in self.convs):
+            return operator, None
+        return graph, weight
+
+    def _needed(self, pairs: Tensor) -> tuple[OptTensor, Tensor]:
+        """Return the pairs' distinct nodes and their places there, unless most nodes are needed."""
+        needed = pairs.new_zeros(self.num_nodes, dtype=torch.bool)
+        nodes = needed.index_fill_(0, pairs.flatten().long(), True).nonzero().squeeze(1)
+        if 4 * len(nodes) > self.num_nodes:
+            return None, pairs
+        place = nodes.new_empty(self.num_nodes)
+        place.index_copy_(0, nodes, torch.arange(len(nodes), device=nodes.device))
+        return nodes, place.index_select(0, pairs.flatten()).view(2, -1)
+
+    def _seen(self, graph: Graph, nodes: Tensor) -> Tensor:
+        """Pair each node's place in `nodes` with the node itself and with its neighbours."""
+        operator = self._graphs.prepare(graph, None, (self.num_nodes, self.num_nodes))
+        pairs = [torch.stack([torch.arange(len(nodes), device=nodes.device), nodes])]
+        for side in (0, 1):
+            values = operator.pattern.rows(side).columns  # Any will do; only places count.
+            pairs.append(operator.pattern.select(side, nodes, values)[0].edge_index.flip(0))
+        return torch.cat(pairs, dim=1)
+
+    def __repr__(self) -> str:
+        sizes = f"{self.num_nodes}, {self.embedding_dim}, num_layers={self.num_layers}"
+        return f"{type(self).__name__}({sizes})"
+
+
+def bpr_loss(positive: Tensor, negative: Tensor) -> Tensor:
+    """Return the mean `softplus(negative - positive)`, for `[B]` against `[B]` or `[B, M]`."""
+    if positive.dim() == 1 and negative.dim() == 2 and len(negative) == len(positive):
+        positive = positive.unsqueeze(1)
+    sizes = zip(reversed(positive.shape), reversed(negative.shape), strict=False)
+    if any(one != other and 1 not in (one, other) for one, other in sizes):
+        raise ValueError(
+            f"Positives of shape {list(positive.shape)} need negatives of shape [B] or [B, M] "
+            f"(got {list(negative.shape)})"
+        )
+    return -F.logsigmoid(positive - negative).mean()
+
+
+@contextlib.contextmanager
+def evaluating(model: torch.nn.Module) -> Iterator[None]:
+    """Turn off dropout and gradients, then put every module back in its mode."""
+    modes = {module: module.training for module in model.modules()}
+    try:
+        with torch.no_grad():
+            model.eval()
+            yield
+    finally:
+        for module, training in modes.items():
+            module.training = training
+
+
+def _own_edges(graph: Graph) -> Tensor:
+    if isinstance(graph, GraphOperator):
+        return graph.edges()[0]
+    formats.check_format(graph, None)
+    edges = formats.read_edges(graph, None)[0]
+    return edges.flip(0) if formats.is_matrix(graph) else edges

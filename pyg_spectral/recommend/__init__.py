@@ -1,0 +1,24 @@
+"""From a file of interactions to ranked items."""
+
+from pyg_spectral.nn.models.base import bpr_loss
+from pyg_spectral.recommend.evaluation import evaluate
+from pyg_spectral.recommend.interactions import Interactions
+from pyg_spectral.recommend.item_lists import read_item_lists
+from pyg_spectral.recommend.recommender import Recommender
+from pyg_spectral.recommend.sampling import TripleSampler
+from pyg_spectral.recommend.tables import read_interactions
+from pyg_spectral.recommend.training import fit, triple_loss
+from pyg_spectral.utils.ranking import top_k
+
+__all__ = [
+    "Interactions",
+    "Recommender",
+    "TripleSampler",
+    "bpr_loss",
+    "evaluate",
+    "fit",
+    "read_interactions",
+    "read_item_lists",
+    "top_k",
+    "triple_loss",
+]

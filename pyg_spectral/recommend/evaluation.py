@@ -1,0 +1,90 @@
+"""Ranking metrics on held-out pairs."""
+
+import warnings
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch_geometric import metrics
+
+from pyg_spectral.graph.checks import check_count
+from pyg_spectral.recommend.ids import Ids
+from pyg_spectral.recommend.interactions import Interactions, as_interactions
+from pyg_spectral.recommend.scoring import Embeddings
+
+METRICS = {
+    "recall": metrics.LinkPredRecall,
+    "ndcg": metrics.LinkPredNDCG,
+    "precision": metrics.LinkPredPrecision,
+    "hit_rate": metrics.LinkPredHitRatio,
+    "map": metrics.LinkPredMAP,
+    "mrr": metrics.LinkPredMRR,
+}
+
+
+def evaluate(
+    model: Any,
+    train: Interactions | Tensor,
+    test: Interactions | Tensor,
+    k: int | Sequence[int] = 20,
+    batch_size: int = 2048,
+) -> dict[str, float]:
+    """Rank all unseen items for each user with a test item, and average the metrics over them.
+
+    Args:
+        model: A trained model.
+        train: The pairs that it spreads over; they are left out of the rankings.
+        test: The held-out pairs. Raw ids are matched with `train`'s. An item that `train` does not
+            know counts as missed, and such a user is left out with a warning.
+        k: One list length or several.
+        batch_size: Users that are scored at once.
+
+    Returns:
+        `recall@k`, `ndcg@k`, `precision@k`, `hit_rate@k`, `map@k` and `mrr@k`, for each k.
+    """
+    train = as_interactions(train)
+    return HeldOut(train, as_interactions(test), k).measure(Embeddings.of(model, train), batch_size)
+
+
+class HeldOut:
+    """Test pairs in the training data's numbering, ready to measure models on."""
+
+    def __init__(self, train: Interactions, test: Interactions, k: int | Sequence[int]) -> None:
+        self.cutoffs = [
+            check_count(n, "k", least=1) for n in (k if isinstance(k, Iterable) else [k])
+        ]
+        if not self.cutoffs:
+            raise ValueError("'k' is empty")
+        users = _renumber(test.user_ids, train.user_ids)[test.pairs[0]]
+        items = _renumber(test.item_ids, train.item_ids)[test.pairs[1]]
+        known = users < train.num_users
+        if not known.any():
+            raise ValueError("No held-out pair belongs to a user of the training data")
+        if not known.all():
+            count = len(users[~known].unique())
+            warnings.warn(f"Left out {count:,} users that the training data lacks", stacklevel=3)
+        self.users, rows = users[known].unique(return_inverse=True)
+        self.truth = torch.stack([rows, items[known]])
+        self.seen = train.pairs_of(self.users)
+        self._nothing = max(int(items.max()) + 1, train.num_items)
+
+    def measure(self, scorer: Any, batch_size: int = 2048) -> dict[str, float]:
+        _, ranked = scorer.for_users(
+            self.users, max(self.cutoffs), self.seen, None, batch_size=batch_size
+        )
+        # PyG would count padding of -1 as the previous user's hit.
+        ranked = ranked.cpu().masked_fill_(ranked.cpu() < 0, self._nothing)
+        collection = metrics.LinkPredMetricCollection(
+            {f"{name}@{k}": metric(k) for k in self.cutoffs for name, metric in METRICS.items()}
+        )
+        collection.update(ranked, self.truth)
+        return {name: float(value) for name, value in collection.compute().items()}
+
+
+def _renumber(own: Ids, reference: Ids) -> Tensor:
+    """Return each id's index in `reference`; unknown ones get new indices after those."""
+    if own is reference or not own.is_named:
+        return torch.arange(len(own))
+    found = torch.tensor([reference.find(value) for value in own], dtype=torch.long)
+    return torch.where(found < 0, len(reference) + (found < 0).cumsum(0) - 1, found)

@@ -1,0 +1,34 @@
+"""The LightGCN authors' format: each line is a user, then that user's items."""
+
+import os
+import re
+from pathlib import Path
+
+import numpy as np
+
+from pyg_spectral.recommend.interactions import Interactions
+
+_STRAY = re.compile(r"[^\s0-9]|[0-9]{11}")
+
+
+def read_item_lists(
+    path: str | os.PathLike, num_users: int | None = None, num_items: int | None = None
+) -> Interactions:
+    """Read lines of `user item item ...`, all whole numbers from 0, which stay as they are.
+
+    Blank lines and users without items are fine.
+    """
+    text = Path(path).read_text("utf-8-sig", errors="replace")
+    if stray := _STRAY.search(text):
+        line = text.count("\n", 0, stray.start()) + 1
+        raise ValueError(
+            f"{path}, line {line}: expected whole numbers below 2^31 and spaces, in UTF-8, but found "
+            f"{stray[0]!r}. For a table, use read_interactions"
+        )
+    lines = [np.fromstring(line, np.int64, sep=" ") for line in text.splitlines() if line.strip()]
+    if not lines:
+        raise ValueError(f"{path} is empty")
+    users = np.array([line[0] for line in lines])
+    items = np.concatenate([line[1:] for line in lines])
+    pairs = np.stack([users.repeat([len(line) - 1 for line in lines]), items])
+    return Interactions(pairs, int(users.max()) + 1 if num_users is None else num_users, num_items)

@@ -1,0 +1,64 @@
+"""What a trained model knows, in the form that ranks items."""
+
+from typing import Any
+
+import torch.nn.functional as F
+from torch import Tensor
+from torch_geometric.typing import OptTensor
+
+from pyg_spectral.graph import GraphOperator
+from pyg_spectral.nn.models.base import evaluating
+from pyg_spectral.recommend.interactions import Interactions
+from pyg_spectral.utils.bipartite import bipartite_adjacency
+from pyg_spectral.utils.ranking import top_k
+
+
+def graph_for(model: Any, train: Interactions) -> GraphOperator:
+    """Return the training graph on a model's device, normalised if the model does not do that."""
+    if model.num_nodes != train.num_nodes:
+        raise ValueError(
+            f"The model has {model.num_nodes:,} nodes, but the training data has {train.num_users:,} "
+            f"users and {train.num_items:,} items; build the model with train.num_nodes"
+        )
+    edges, weight = bipartite_adjacency(train.pairs, train.num_users, train.num_items)
+    normalizes = all(getattr(conv, "normalize", True) for conv in model.convs)
+    graph = GraphOperator(edges, None if normalizes else weight, train.num_nodes)
+    return graph.to(model.embedding.weight.device)
+
+
+class Embeddings:
+    """Scores by the inner products of final embeddings."""
+
+    def __init__(self, train: Interactions, table: Tensor) -> None:
+        self.table = table
+        self._users, self._items = table.split([train.num_users, train.num_items])
+        self._popularity = train.pairs[1].bincount(minlength=train.num_items).to(table.device)
+
+    @classmethod
+    def of(
+        cls, model: Any, train: Interactions, graph: GraphOperator | None = None
+    ) -> "Embeddings":
+        graph = graph_for(model, train) if graph is None else graph
+        with evaluating(model):
+            # PyG's own LightGCN serves too, but knows no operator.
+            arguments = (graph,) if hasattr(model, "score_pairs") else graph.edges()
+            return cls(train, model.get_embedding(*arguments))
+
+    def for_users(
+        self, users: Tensor, k: int, exclude: OptTensor, candidates: OptTensor, **options: Any
+    ) -> tuple[Tensor, Tensor]:
+        return top_k(self._users[users], self._items, k, exclude, candidates, **options)
+
+    def for_history(
+        self, items: Tensor, k: int, exclude: OptTensor, candidates: OptTensor
+    ) -> tuple[Tensor, Tensor]:
+        """Rank for a new user, whose embedding is one normalised hop from its items'."""
+        weight = (len(items) * (self._popularity[items] + 1)).rsqrt().to(self.table.dtype)
+        return top_k(weight[None] @ self._items[items], self._items, k, exclude, candidates)
+
+    def for_item(
+        self, item: Tensor, k: int, exclude: OptTensor, candidates: OptTensor
+    ) -> tuple[Tensor, Tensor]:
+        """Rank by the cosine with one item."""
+        directions = F.normalize(self._items, dim=1)
+        return top_k(directions[item], directions, k, exclude, candidates)

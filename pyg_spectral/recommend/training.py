@@ -1,0 +1,234 @@
+"""Training by Bayesian personalised ranking."""
+
+import copy
+import dataclasses
+import hashlib
+import math
+import os
+import time
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from tqdm.auto import tqdm
+
+from pyg_spectral.graph import Graph
+from pyg_spectral.graph.checks import check_count
+from pyg_spectral.nn.models.base import EmbeddingModel, bpr_loss
+from pyg_spectral.recommend import storage
+from pyg_spectral.recommend.evaluation import METRICS, HeldOut
+from pyg_spectral.recommend.interactions import Interactions, as_interactions
+from pyg_spectral.recommend.sampling import TripleSampler
+from pyg_spectral.recommend.scoring import Embeddings, graph_for
+
+
+def triple_loss(
+    model: EmbeddingModel, graph: Graph, users: Tensor, items: Tensor, unseen: Tensor, l2: float
+) -> Tensor:
+    """Return the LightGCN authors' loss for `[B]` users, `[B]` items and `[B, M]` unseen items.
+
+    All three are node ids. The penalty is `l2` times half the squared norm of each triple's initial
+    embeddings, repeats counted, averaged over the B M triples.
+    """
+    targets = torch.cat([items[None], unseen.reshape(len(users), -1).t()])
+    pairs = torch.stack([users.repeat(len(targets)), targets.flatten()])
+    scores, initial, places = model.score_pairs(graph, pairs)
+    scores, places = scores.view(targets.shape), places.view(2, *targets.shape)
+    squares = torch.linalg.vecdot(initial, initial)
+    own = squares.index_select(0, places[:, 0].flatten()).sum() / len(users)
+    penalty = (own + squares.index_select(0, places[1, 1:].flatten()).mean()) / 2
+    return bpr_loss(scores[0], scores[1:].t()) + l2 * penalty
+
+
+class Trainer:
+    """The graph, sampler and optimiser of one run of `fit`."""
+
+    def __init__(
+        self, model: EmbeddingModel, train: Interactions, lr: float, l2: float, **sampling: Any
+    ) -> None:
+        self.model, self.l2, self.first_item = model, l2, train.num_users
+        self.graph = graph_for(model, train)
+        self.sampler = TripleSampler(train, device=self.graph.device, **sampling)
+        self.optimizer = torch.optim.Adam(model.parameters(), lr, fused=True)
+
+    def step(self, batch_size: int) -> Tensor:
+        users, items, unseen = self.sampler.sample(batch_size)
+        self.optimizer.zero_grad()
+        nodes = users, items + self.first_item, unseen + self.first_item
+        loss = triple_loss(self.model, self.graph, *nodes, self.l2)
+        loss.backward()
+        self.optimizer.step()
+        return loss.detach()
+
+    def epoch(self, count: int, batch_size: int, lr: float, seed: list[int], bar: tqdm) -> float:
+        """Train on `count` triples. All randomness comes from `seed`, so a run can resume here."""
+        self.optimizer.param_groups[0]["lr"] = lr
+        sampling, dropout = np.random.SeedSequence(seed).generate_state(2).tolist()
+        self.sampler.generator.manual_seed(sampling)
+        device, total = self.graph.device, torch.zeros((), device=self.graph.device)
+        with torch.random.fork_rng(
+            [] if device.type == "cpu" else [device], device_type=device.type
+        ):
+            _seed_device(device, dropout)
+            self.model.train()
+            with torch.enable_grad():
+                for start in range(0, count, batch_size):
+                    size = min(batch_size, count - start)
+                    total += self.step(size) * (size / count)
+                    bar.update()
+        return float(total)
+
+
+def _seed_device(device: torch.device, seed: int) -> None:
+    state = torch.Generator(device).manual_seed(seed).get_state()
+    if device.type == "cpu":
+        torch.set_rng_state(state)
+    else:
+        torch.get_device_module(device).set_rng_state(state, device)
+
+
+@dataclasses.dataclass
+class _Progress:
+    history: list[dict[str, float]] = dataclasses.field(default_factory=list)
+    best_weights: dict[str, Tensor] | None = None
+    best_value: float = -math.inf
+    since_best: int = 0  # validations
+
+
+def fit(
+    model: EmbeddingModel,
+    train: Interactions | Tensor,
+    epochs: int = 100,
+    batch_size: int = 2048,
+    lr: float = 1e-3,
+    valid: Interactions | Tensor | None = None,
+    *,
+    l2: float = 1e-4,
+    decay: float = 0.0,
+    num_negatives: int = 1,
+    sample_by: str = "user",
+    metric: str = "recall@20",
+    validate_every: int = 1,
+    patience: int | None = 20,
+    checkpoint: str | os.PathLike | None = None,
+    checkpoint_every: int = 1,
+    seed: int = 0,
+    progress: bool = True,
+) -> list[dict[str, float]]:
+    """Train a `LightGCN` or `NGCF` in place with Adam, by default as the LightGCN authors do.
+
+    Args:
+        model: With `train.num_nodes` nodes, on any device. It ends in evaluation mode.
+        train: The pairs. An epoch draws as many triples as there are pairs.
+        epochs: The most epochs to run.
+        batch_size: Triples for each step. On a large graph a step costs nearly the same for any.
+        lr: The learning rate.
+        valid: Held-out pairs. The model ends with the weights that did best on them.
+        l2: The weight of `triple_loss`'s penalty.
+        decay: The last share of the epochs, over which the rate falls in a line towards 0.
+        num_negatives: Unseen items for each triple.
+        sample_by: `"user"` or `"pair"`; see `TripleSampler`.
+        metric: What `valid` is judged by; a key of `evaluate`.
+        validate_every: Epochs between validations.
+        patience: Stop after this many validations without a new best; None never stops early.
+        checkpoint: A file that is replaced atomically. If it exists, the run resumes from it and
+            ends as it would have without the break. Its settings and data must be the same.
+        checkpoint_every: Epochs between checkpoints.
+        seed: Decides the triples and dropout. The model's start is up to `torch.manual_seed`.
+        progress: Whether to show a progress bar.
+
+    Returns:
+        The history: for each epoch its `epoch`, `loss`, `lr`, `seconds` and any metrics.
+    """
+    if not isinstance(model, EmbeddingModel):
+        raise TypeError(f"'model' must be pyg_spectral's LightGCN or NGCF (got {type(model)})")
+    train, epochs = as_interactions(train), check_count(epochs, "epochs")
+    counts = {
+        "batch_size": batch_size,
+        "validate_every": validate_every,
+        "checkpoint_every": checkpoint_every,
+    }
+    for name, count in {**counts, "patience": 1 if patience is None else patience}.items():
+        check_count(count, name, least=1)
+    if not (0 < lr < math.inf and 0 <= l2 < math.inf and 0 <= decay <= 1):
+        raise ValueError(f"Expected lr > 0, l2 >= 0 and 0 <= decay <= 1 (got {lr}, {l2}, {decay})")
+    held_out = None if valid is None else _validation(train, as_interactions(valid), metric)
+    trainer = Trainer(model, train, float(lr), l2, by=sample_by, num_negatives=num_negatives)
+    settings = {
+        "model": f"{model!r}, dropout {[getattr(m, 'dropout', 0) for m in (model, *model.convs)]}",
+        "train": _digest(train.pairs),
+        "valid": None if held_out is None else (_digest(held_out.truth), metric, validate_every),
+        "batch_size": int(batch_size),
+        "lr": float(lr),
+        "l2": float(l2),
+        "decay": (float(decay), epochs) if decay else None,
+        "num_negatives": int(num_negatives),
+        "sample_by": sample_by,
+        "seed": check_count(seed, "seed", most=2**63 - 1),
+    }
+    run = _Progress()
+    if checkpoint is not None and os.path.exists(checkpoint):
+        run = _resume(checkpoint, settings, trainer, epochs)
+
+    steps = math.ceil(len(train) / batch_size)
+    with tqdm(
+        total=epochs * steps, initial=len(run.history) * steps, unit="step", disable=not progress
+    ) as bar:
+        while len(run.history) < epochs and run.since_best < (patience or math.inf):
+            epoch, start = len(run.history) + 1, time.perf_counter()
+            rate = float(lr * min(1, (epochs - epoch + 1) / (decay * epochs)) if decay else lr)
+            loss = trainer.epoch(len(train), batch_size, rate, [seed, epoch], bar)
+            if not math.isfinite(loss):
+                raise FloatingPointError(f"The loss is {loss} in epoch {epoch}; lower 'lr'")
+            record = {"epoch": epoch, "loss": loss, "lr": rate}
+            if held_out is not None and (epoch % validate_every == 0 or epoch == epochs):
+                record |= held_out.measure(Embeddings.of(model, train, trainer.graph))
+                run.since_best += 1
+                if record[metric] > run.best_value:
+                    run.best_weights = copy.deepcopy(model.state_dict())
+                    run.best_value, run.since_best = record[metric], 0
+            run.history.append({**record, "seconds": time.perf_counter() - start})
+            best = {} if run.best_weights is None else {f"best {metric}": run.best_value}
+            bar.set_postfix({"epoch": epoch, "loss": loss, **best}, refresh=False)
+            is_last = epoch == epochs or run.since_best == patience
+            if checkpoint is not None and (epoch % checkpoint_every == 0 or is_last):
+                states = {"model": model.state_dict(), "optimizer": trainer.optimizer.state_dict()}
+                storage.save(
+                    checkpoint, "checkpoint", {"settings": settings, "run": vars(run), **states}
+                )
+    if run.best_weights is not None:
+        model.load_state_dict(run.best_weights)
+    model.zero_grad()
+    model.eval()
+    return run.history
+
+
+def _validation(train: Interactions, valid: Interactions, metric: str) -> HeldOut:
+    name, _, k = metric.partition("@")
+    if name not in METRICS or not k.isdecimal():
+        raise ValueError(
+            f"'metric' must be like 'recall@20', with one of {list(METRICS)} (got {metric!r})"
+        )
+    return HeldOut(train, valid, int(k))
+
+
+def _digest(pairs: Tensor) -> str:
+    return hashlib.sha256(pairs.contiguous().numpy()).hexdigest()[:16]
+
+
+def _resume(
+    path: str | os.PathLike, settings: dict[str, Any], trainer: Trainer, epochs: int
+) -> _Progress:
+    content = storage.load(path, "checkpoint")
+    run = _Progress(**content["run"])
+    changed = [key for key, value in settings.items() if content["settings"].get(key) != value]
+    changed += ["epochs"] if len(run.history) > epochs else []
+    if changed:
+        raise ValueError(
+            f"{path} is from a run with another {' and '.join(changed)}. Pass that run's arguments, "
+            "or another 'checkpoint'"
+        )
+    trainer.model.load_state_dict(content["model"])
+    trainer.optimizer.load_state_dict(content["optimizer"])
+    return run

@@ -1,0 +1,153 @@
+"""Exact top-k ranking in bounded memory."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch_geometric.typing import OptTensor
+
+from pyg_spectral import kernels
+from pyg_spectral.graph.checks import all_finite, check_count, check_index_vector, first_true
+from pyg_spectral.graph.modes import widened
+from pyg_spectral.utils.bipartite import count_sides, pair_keys
+
+_FEW_USERS = 128  # for fewer, sorting and tiling the items takes longer than scoring them
+_MAX_RESULTS = 1 << 30
+
+
+class Ranking:
+    """Each user's k best items so far. Scores are offered a tile at a time.
+
+    Args:
+        size: The numbers of users and items.
+        k: Items to keep for each user.
+        items: The distinct items in the running, in the order of the tiles' columns.
+        exclude: `[2, E]` pairs of user and item that never count.
+        like: Has the scores' dtype and device.
+    """
+
+    def __init__(
+        self, size: tuple[int, int], k: int, items: Tensor, exclude: OptTensor, like: Tensor
+    ) -> None:
+        self.k = check_count(k, "k", least=1)
+        check_count(size[0] * self.k, "users times k", most=_MAX_RESULTS)
+        shape = size[0], max(min(self.k, len(items)), 1)
+        self._best = like.new_full(shape, -torch.inf), items.new_full(shape, -1)
+        self._items, self._seen = items, _seen_columns(size, items, exclude)
+
+    def offer(self, scores: Tensor, users: Tensor, first: int = 0) -> None:
+        """Take some users' scores for the columns from `first` on. They may be overwritten."""
+        kernels.backend(scores).keep_best(scores, first, users, self._items, self._seen, self._best)
+
+    def bar(self, users: Tensor) -> Tensor:
+        """Return the score that an item must reach to enter each user's list."""
+        return self._best[0][:, 0].index_select(0, users)
+
+    def result(self) -> tuple[Tensor, Tensor]:
+        items, by_item = self._best[1].sort()
+        scores, by_score = self._best[0].gather(1, by_item).sort(descending=True, stable=True)
+        padding = (0, self.k - scores.size(1))
+        return F.pad(scores, padding, value=-torch.inf), F.pad(
+            items.gather(1, by_score), padding, value=-1
+        )
+
+
+def _seen_columns(
+    size: tuple[int, int], items: Tensor, exclude: OptTensor
+) -> tuple[Tensor, Tensor]:
+    """Return the columns to leave out, as compressed rows."""
+    exclude = items.new_empty(2, 0) if exclude is None else exclude
+    count_sides(exclude, *size, name="exclude")
+    column_of = items.new_full((size[1],), -1)
+    column_of[items] = torch.arange(len(items), device=items.device)
+    users, seen = exclude.to(items)
+    pairs = torch.stack([users, column_of.index_select(0, seen)])
+    if len(items) < size[1]:
+        pairs = pairs[:, pairs[1] >= 0]
+    keys = torch.from_numpy(pair_keys(pairs)).to(items.device)
+    bounds = torch.arange(size[0] + 1, device=items.device) << 32
+    return torch.searchsorted(keys, bounds, out_int32=True), keys.int()
+
+
+def candidate_items(candidates: OptTensor, num_items: int, device: torch.device) -> Tensor:
+    """Return the distinct candidates, or all items."""
+    if candidates is None:
+        return torch.arange(num_items, device=device)
+    return check_index_vector(candidates, num_items, "candidates", "items").to(device).unique()
+
+
+@torch.no_grad()
+def top_k(
+    user_embedding: Tensor,
+    item_embedding: Tensor,
+    k: int,
+    exclude: OptTensor = None,
+    candidates: OptTensor = None,
+    batch_size: int = 2048,
+) -> tuple[Tensor, Tensor]:
+    """Return each user's k best `(scores, items)` by inner product, the best first.
+
+    The result is exact, and ties go to the lower item. A user with fewer than k items to choose
+    from has a row padded with item -1 and score -inf.
+
+    Args:
+        user_embedding: `[users, D]`.
+        item_embedding: `[items, D]`.
+        k: Items for each user.
+        exclude: `[2, E]` pairs of user and item to leave out, such as the training pairs.
+        candidates: The items to choose from; by default all.
+        batch_size: Users that are scored at once.
+
+    Example:
+        >>> users, items = torch.tensor([[1.0]]), torch.tensor([[5.0], [3.0], [1.0]])
+        >>> top_k(users, items, k=3, exclude=torch.tensor([[0], [0]]))
+        (tensor([[3., 1., -inf]]), tensor([[ 1,  2, -1]]))
+    """
+    queries, table = _checked_embeddings(user_embedding, item_embedding)
+    batch_size = check_count(batch_size, "batch_size", least=1)
+    items = candidate_items(candidates, len(table), table.device)
+    size, users = (len(queries), len(table)), torch.arange(len(queries), device=table.device)
+    if len(users) < _FEW_USERS or len(items) == 0:
+        ranking, step = Ranking(size, k, items, exclude, table), 1 << 16
+        for first in range(0, len(items), step):
+            rows = slice(first, first + step)
+            block = table[rows] if candidates is None else table[items[rows]]
+            with torch.autocast(table.device.type, enabled=False):
+                ranking.offer(queries @ block.t(), users, first)
+        return ranking.result()
+
+    # With the longest items first, a user is done once no later one could reach the list.
+    lengths, order = table.norm(dim=1)[items].sort(descending=True)
+    ranking = Ranking(size, k, items[order], exclude, table)
+    width = 256 if table.is_cpu else 1 << 14  # On the CPU, a tile of scores stays in the cache.
+    tiles = [table[part].t().contiguous()[None] for part in items[order].split(width)]
+    slack = 1 + 4 * (table.size(1) + 2) * torch.finfo(table.dtype).eps  # for rounding
+    reach, buffer = (
+        slack * queries.norm(dim=1),
+        table.new_empty(min(batch_size, len(users)) * width),
+    )
+    for active in users.split(batch_size):
+        for index, tile in enumerate(tiles):
+            if index % 8 == 0:
+                active = active[reach[active] * lengths[index * width] >= ranking.bar(active)]
+                if len(active) == 0:
+                    break
+                block = queries.index_select(0, active)[None]
+            scores = buffer[: len(active) * tile.size(2)].view(1, len(active), -1)
+            kernels.backend(scores).dense_product(block, tile, scores)
+            ranking.offer(scores[0], active, index * width)
+    return ranking.result()
+
+
+def _checked_embeddings(users: Tensor, items: Tensor) -> tuple[Tensor, Tensor]:
+    if users.dim() != 2 or items.dim() != 2 or users.size(1) != items.size(1):
+        raise ValueError(
+            f"The embeddings must be [users, D] and [items, D] (got {list(users.shape)} and "
+            f"{list(items.shape)})"
+        )
+    for side, table in (("User", users), ("Item", items)):
+        if not all_finite(table):
+            raise ValueError(
+                f"{side} {first_true(~table.isfinite())} has a NaN or infinite embedding"
+            )
+    dtype = torch.promote_types(users.dtype, items.dtype)
+    return widened(users.detach().to(dtype)), widened(items.detach().to(dtype))
