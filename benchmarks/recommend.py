@@ -24,7 +24,7 @@ class Setting:
         self.train = Interactions(pairs)
         self.edge_index, self.num_nodes = inputs.mirrored(pairs)
         self.table = 0.1 * torch.randn(self.num_nodes, 64)
-        users, items, unseen = TripleSampler(self.train).sample(2048)
+        users, items, unseen = TripleSampler(self.train).sample(2048, ordered=True)
         offset = self.train.num_users
         self.triples = torch.stack([users, items + offset, unseen[:, 0] + offset])
 

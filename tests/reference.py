@@ -5,6 +5,8 @@ from hypothesis import strategies as st
 from torch_geometric import EdgeIndex, typing
 
 from pyg_spectral import GraphOperator
+from pyg_spectral.nn import LightGCN
+from pyg_spectral.recommend import Interactions
 
 P3 = torch.tensor([[0, 1, 1, 2], [1, 0, 2, 1]])
 X3 = torch.tensor([[1.0], [2.0], [4.0]])
@@ -96,3 +98,22 @@ def with_gradients(out, *inputs):
 def assert_values(tensor, expected, atol=1e-3):
     expected = torch.tensor(expected, dtype=tensor.dtype)
     torch.testing.assert_close(tensor.detach().flatten(), expected, atol=atol, rtol=0)
+
+
+# Users 0 and 1, items 2, 3 and 4.
+UI_PAIRS = torch.tensor([[0, 0, 1, 1], [0, 1, 1, 2]])
+UI = torch.tensor([[0, 0, 1, 1, 2, 3, 3, 4], [2, 3, 3, 4, 0, 0, 1, 1]])
+
+
+def ui_model(**options):
+    model = LightGCN(5, 1, 1, **options)
+    model.embedding.weight.data = torch.tensor([[1.0], [1], [5], [3], [1]])
+    return model
+
+
+def clustered(num_users=120, num_items=80, each=10, seed=0):
+    """Interactions in which each of four groups of users keeps to its own quarter of the items."""
+    generator = torch.Generator().manual_seed(seed)
+    users = torch.arange(num_users).repeat_interleave(each)
+    items = 4 * torch.randint(num_items // 4, users.shape, generator=generator) + users % 4
+    return Interactions(torch.stack([users, items]), num_users, num_items)

@@ -109,13 +109,16 @@ class _EntryProducts(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, left: Tensor, right: Tensor, pattern: Pattern, side: int) -> Tensor:
-        ctx.pattern, ctx.side = pattern, side
+        ctx.pattern, ctx.side, ctx.is_one_tensor = pattern, side, left is right
         ctx.save_for_backward(left, right)
         rows, columns = pattern.edge_index[side], pattern.edge_index[1 - side]
         return kernels.backend(left).entry_products(rows, columns, left, right)
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, None, None]:
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor | None, None, None]:
         left, right = ctx.saved_tensors
         matrix = SparseMatrix(ctx.pattern, grad, ctx.side)
-        return matrix.step(right), matrix.t().step(left), None, None
+        grad_left = matrix.step(right)
+        if ctx.is_one_tensor:
+            return matrix.t().step(left, 1, [(1, grad_left)], out=grad_left), None, None, None
+        return grad_left, matrix.t().step(left), None, None

@@ -54,7 +54,7 @@ class Pattern:
         self._is_one_way: bool | None = None
 
     def select(self, side: int, rows: Tensor, values: Tensor) -> tuple["Pattern", Tensor]:
-        """Return the pattern whose targets are some distinct rows, and its part of sorted values."""
+        """Return the pattern whose targets are some distinct rows, and its sorted values."""
         check_range(rows, self.size[side], "rows")
         offsets, columns, _ = self.rows(side)
         offsets, places, values = kernels.backend(values).select_rows(

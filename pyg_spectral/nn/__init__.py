@@ -11,12 +11,12 @@ from pyg_spectral.nn.pool.coarsened_unpool import CoarsenedUnpool
 LGConv = LightGCNConv  # PyG's name, so that only the import changes
 
 __all__ = [
+    "NGCF",
     "ChebConv",
     "CoarsenedPool",
     "CoarsenedUnpool",
     "LGConv",
-    "LightGCNConv",
     "LightGCN",
-    "NGCF",
+    "LightGCNConv",
     "NGCFConv",
 ]

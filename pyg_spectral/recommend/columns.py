@@ -24,7 +24,8 @@ def find_columns(names: Sequence[Any], wanted: Mapping[str, str | int]) -> list[
         if len(found) != 1:
             problem = "Several columns are" if found else "No column is"
             raise ValueError(
-                f"{problem} called {column!r}. Pass '{argument}' as a position, or as one of {list(names)}"
+                f"{problem} called {column!r}. Pass '{argument}' as a position, or as one of "
+                f"{list(names)}"
             )
         places += found
     if len(set(places)) < len(places):

@@ -134,7 +134,7 @@ class Interactions:
         for row, ids in zip(pairs, (user_ids, item_ids), strict=True):
             used = np.bincount(row, minlength=len(ids)) > 0
             rows.append((used.cumsum() - 1)[row])
-            kept_ids.append([ids[index] for index in np.flatnonzero(used)])
+            kept_ids.append([ids[index] for index in np.flatnonzero(used).tolist()])
         return cls(np.stack(rows), user_ids=kept_ids[0], item_ids=kept_ids[1], time=time)
 
     @property
@@ -207,7 +207,7 @@ class Interactions:
         return self._split(splits.by_user(self.pairs[0].numpy(), held_out, seed))
 
     def split_by_time(self, held_out: float = 0.2) -> tuple["Interactions", "Interactions"]:
-        """Hold out about the latest share of pairs. All of `train` is earlier than all of `test`."""
+        """Hold out about the latest share of pairs. All of `train` comes before all of `test`."""
         if self.time is None:
             raise ValueError("These interactions have no times; pass 'time' when you read them")
         return self._split(splits.by_time(self.time, held_out))

@@ -22,7 +22,8 @@ def read_item_lists(
     if stray := _STRAY.search(text):
         line = text.count("\n", 0, stray.start()) + 1
         raise ValueError(
-            f"{path}, line {line}: expected whole numbers below 2^31 and spaces, in UTF-8, but found "
+            f"{path}, line {line}: expected whole numbers below 2^31 and spaces, in UTF-8, but "
+            "found "
             f"{stray[0]!r}. For a table, use read_interactions"
         )
     lines = [np.fromstring(line, np.int64, sep=" ") for line in text.splitlines() if line.strip()]

@@ -54,11 +54,15 @@ class TripleSampler:
         rank = torch.arange(len(users), device=device) - self._starts[users]
         self._unseen_below = users * train.num_items + self._items - rank
 
-    def sample(self, count: int) -> tuple[Tensor, Tensor, Tensor]:
-        """Return `[count]` users, `[count]` items and `[count, num_negatives]` unseen items."""
+    def sample(self, count: int, ordered: bool = False) -> tuple[Tensor, Tensor, Tensor]:
+        """Return `[count]` users, `[count]` items and `[count, num_negatives]` unseen items.
+
+        `ordered` sorts the triples by user, which is faster to draw and to use as one batch.
+        """
         shape = (2 + self.num_negatives, check_count(count, "count"))
         draws = torch.randint(1 << 62, shape, generator=self.generator, device=self._pool.device)
         users = self._pool.index_select(0, draws[0] % len(self._pool))
+        users = users.sort().values if ordered else users
         counts, starts = self._counts.index_select(0, users), self._starts.index_select(0, users)
         unseen = draws[2:] % (self._num_items - counts)
         passed = torch.searchsorted(

@@ -17,7 +17,8 @@ def graph_for(model: Any, train: Interactions) -> GraphOperator:
     """Return the training graph on a model's device, normalised if the model does not do that."""
     if model.num_nodes != train.num_nodes:
         raise ValueError(
-            f"The model has {model.num_nodes:,} nodes, but the training data has {train.num_users:,} "
+            f"The model has {model.num_nodes:,} nodes, but the training data has "
+            f"{train.num_users:,} "
             f"users and {train.num_items:,} items; build the model with train.num_nodes"
         )
     edges, weight = bipartite_adjacency(train.pairs, train.num_users, train.num_items)

@@ -35,10 +35,26 @@ def triple_loss(
     pairs = torch.stack([users.repeat(len(targets)), targets.flatten()])
     scores, initial, places = model.score_pairs(graph, pairs)
     scores, places = scores.view(targets.shape), places.view(2, *targets.shape)
-    squares = torch.linalg.vecdot(initial, initial)
-    own = squares.index_select(0, places[:, 0].flatten()).sum() / len(users)
-    penalty = (own + squares.index_select(0, places[1, 1:].flatten()).mean()) / 2
+    counts = places[:, 0].flatten().bincount(minlength=len(initial))
+    counts = counts + places[1, 1:].flatten().bincount(minlength=len(initial)).to(initial.dtype) / (
+        len(targets) - 1
+    )
+    penalty = _WeightedSquares.apply(initial, counts.to(initial.dtype) / len(users))
     return bpr_loss(scores[0], scores[1:].t()) + l2 * penalty
+
+
+class _WeightedSquares(torch.autograd.Function):
+    """`sum_i weight_i |x_i|^2 / 2`, with one `[N, C]` tensor where autograd would make four."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor) -> Tensor:
+        ctx.save_for_backward(x, weight)
+        return (x.norm(dim=1).square() * weight).sum() / 2
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
+        x, weight = ctx.saved_tensors
+        return x * (grad * weight).unsqueeze(1), None
 
 
 class Trainer:
@@ -53,7 +69,7 @@ class Trainer:
         self.optimizer = torch.optim.Adam(model.parameters(), lr, fused=True)
 
     def step(self, batch_size: int) -> Tensor:
-        users, items, unseen = self.sampler.sample(batch_size)
+        users, items, unseen = self.sampler.sample(batch_size, ordered=True)
         self.optimizer.zero_grad()
         nodes = users, items + self.first_item, unseen + self.first_item
         loss = triple_loss(self.model, self.graph, *nodes, self.l2)
@@ -214,7 +230,7 @@ def _validation(train: Interactions, valid: Interactions, metric: str) -> HeldOu
 
 
 def _digest(pairs: Tensor) -> str:
-    return hashlib.sha256(pairs.contiguous().numpy()).hexdigest()[:16]
+    return hashlib.sha256(pairs.contiguous().numpy().data).hexdigest()[:16]
 
 
 def _resume(
@@ -226,7 +242,8 @@ def _resume(
     changed += ["epochs"] if len(run.history) > epochs else []
     if changed:
         raise ValueError(
-            f"{path} is from a run with another {' and '.join(changed)}. Pass that run's arguments, "
+            f"{path} is from a run with another {' and '.join(changed)}. Pass that run's "
+            "arguments, "
             "or another 'checkpoint'"
         )
     trainer.model.load_state_dict(content["model"])

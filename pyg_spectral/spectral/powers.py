@@ -72,7 +72,7 @@ class _PowerSum(torch.autograd.Function):
         return out, start
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor | None, direct: Tensor | None) -> tuple[Any, ...]:
+    def backward(ctx: Any, grad: Any, direct: Any) -> tuple[Any, ...]:
         if grad is None:
             grad = torch.zeros_like(direct)
         total = _horner(ctx.last_hop.t(), ctx.matrix.t(), grad, ctx.coefficients, ctx.rows)

@@ -2,9 +2,9 @@
 
 from pyg_spectral.kernels.cpu.dense import dense_product
 from pyg_spectral.kernels.cpu.indexing import compress, equal, select_rows
-from pyg_spectral.kernels.cpu.ranking import keep_best
 from pyg_spectral.kernels.cpu.pooling import route_to_winners, row_max
 from pyg_spectral.kernels.cpu.products import entry_products, product
+from pyg_spectral.kernels.cpu.ranking import keep_best
 
 __all__ = [
     "compress",
@@ -13,7 +13,7 @@ __all__ = [
     "equal",
     "keep_best",
     "product",
-    "select_rows",
     "route_to_winners",
     "row_max",
+    "select_rows",
 ]

@@ -8,6 +8,7 @@ from torch_geometric.typing import Adj, OptTensor
 
 from pyg_spectral.graph.checks import check_share
 from pyg_spectral.nn.conv.lightgcn_conv import LightGCNConv
+from pyg_spectral.nn.dropout import dropout
 from pyg_spectral.nn.linear import apply_linear
 
 
@@ -58,12 +59,13 @@ class NGCFConv(LightGCNConv):
         self.lin_sum.reset_parameters()
         self.lin_product.reset_parameters()
 
-    def forward(self, x: Tensor, edge_index: Adj, edge_weight: OptTensor = None) -> Tensor:  # type: ignore[override]
+    def forward(self, x: Tensor, edge_index: Adj, edge_weight: OptTensor = None) -> Tensor:
         if not isinstance(x, Tensor):
             raise TypeError("NGCFConv takes users and items in one tensor; see BipartiteAdjacency")
         near = self._convolve(x, edge_index, edge_weight)
         if torch.jit.is_scripting():
             out = self.lin_sum(near + x) + self.lin_product(near * x)
-        else:
+            return F.dropout(F.leaky_relu(out, self.negative_slope), self.dropout, self.training)
+        else:  # TorchScript skips this branch only if it is one.
             out = apply_linear(self.lin_sum, near + x) + apply_linear(self.lin_product, near * x)
-        return F.dropout(F.leaky_relu_(out, self.negative_slope), self.dropout, self.training)
+            return dropout(F.leaky_relu_(out, self.negative_slope), self.dropout, self.training)

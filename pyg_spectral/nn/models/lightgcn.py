@@ -1,7 +1,6 @@
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 from torch_geometric.typing import OptTensor
 
@@ -9,6 +8,7 @@ from pyg_spectral.graph import Graph, SparseMatrix
 from pyg_spectral.graph.checks import check_share
 from pyg_spectral.graph.modes import widened
 from pyg_spectral.nn.conv.lightgcn_conv import LightGCNConv
+from pyg_spectral.nn.dropout import dropout
 from pyg_spectral.nn.linear import has_hooks
 from pyg_spectral.nn.models.base import EmbeddingModel
 from pyg_spectral.spectral.powers import power_sum
@@ -80,7 +80,7 @@ class LightGCN(EmbeddingModel):
             matrix = self.convs[0]._matrix(table, graph, weight, (len(table), len(table)), False)
             if drops:
                 matrix = SparseMatrix(
-                    matrix.pattern, F.dropout(matrix.values, self.dropout), matrix.side
+                    matrix.pattern, dropout(matrix.values, self.dropout), matrix.side
                 )
             final, initial = power_sum(matrix, widened(table), self.alpha, nodes)
             return final.to(table.dtype), initial

@@ -1,0 +1,29 @@
+"""Finding or fetching a data set's files."""
+
+import os
+import sys
+import urllib.request
+from collections.abc import Sequence
+from pathlib import Path
+
+from pyg_spectral.recommend.storage import replacing
+
+
+def folder_of(root: str | os.PathLike, names: Sequence[str]) -> str:
+    """Return `root` if the files lie there, else PyG's `root/raw`."""
+    return str(root if all(Path(root, name).exists() for name in names) else Path(root, "raw"))
+
+
+def download(url: str, paths: Sequence[str]) -> None:
+    """Fetch the missing files. PyG's `download_url` would keep one that was cut short."""
+    for path in map(Path, paths):
+        if not path.exists():
+            source = f"{url}/{path.name}"
+            print(f"Downloading {source}", file=sys.stderr)
+            try:
+                with replacing(path) as partial:
+                    urllib.request.urlretrieve(source, partial)
+            except OSError as error:
+                raise OSError(
+                    f"Could not fetch {source} ({error}); put the file at {path}"
+                ) from error

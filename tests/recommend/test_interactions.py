@@ -1,0 +1,129 @@
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse as sp
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from torch.testing import assert_close
+
+from pyg_spectral.recommend import Interactions, TripleSampler
+from pyg_spectral.utils import bipartite_adjacency
+from tests.reference import UI_PAIRS
+
+logs = st.lists(
+    st.tuples(st.sampled_from("abcdef"), st.integers(0, 7), st.integers(0, 9)),
+    min_size=1,
+    max_size=60,
+)
+
+
+def named(data):
+    return {(data.user_ids[u], data.item_ids[i]) for u, i in data.pairs.t().tolist()}
+
+
+@given(logs)
+def test_a_repeated_pair_is_one_interaction_at_its_first_time(log):
+    data = Interactions.from_ids(*zip(*log, strict=True))
+    first = {(u, i): min(t for v, j, t in log if (v, j) == (u, i)) for u, i, _ in log}
+    assert named(data) == set(first)
+    assert data.time.tolist() == [first[pair] for pair in sorted(first)]
+
+
+def test_frames():
+    frame = pd.DataFrame(
+        {
+            "When": pd.to_datetime(["2020-01-02", None, "2020-01-01", "2020-01-03"], utc=True),
+            "User": [7.0, np.nan, 12, 7],
+            "Item": pd.array(["007", "7", "NA", None], dtype="string"),
+        }
+    )
+    with pytest.warns(UserWarning, match="2 rows"):
+        data = Interactions.from_frame(frame, "user", "ITEM", time=0)
+    assert (named(data), data.num_skipped, data.num_items) == ({(7, "007"), (12, "NA")}, 2, 2)
+    assert named(data.split_by_time(0.5)[1]) == {(7, "007")}
+    with pytest.raises(ValueError, match="No column is called 'who'"):
+        Interactions.from_frame(frame, "who")
+    with pytest.raises(ValueError, match="lost digits"):
+        Interactions.from_ids([2.0**60], [1])
+
+
+def test_conversions():
+    data = Interactions(UI_PAIRS, 3, 4, time=[4, 3, 2, 1])
+    for other in (
+        Interactions.from_scipy(data.to_scipy()),
+        Interactions.from_hetero_data(data.to_hetero_data()),
+    ):
+        assert_close((other.pairs, other.num_users, other.num_items), (UI_PAIRS, 3, 4))
+    assert other.time.tolist() == [4, 3, 2, 1]
+    assert_close(
+        (data.to_data().edge_index, data.to_data().edge_weight), bipartite_adjacency(UI_PAIRS, 3, 4)
+    )
+    assert len(Interactions.from_scipy(sp.coo_array(([0, 5], ([0, 1], [0, 1]))))) == 1
+
+
+@given(logs, st.integers(0, 4), st.integers(0, 4))
+def test_k_core(log, k, item_k):
+    data = Interactions.from_ids(*zip(*log, strict=True))
+    pairs = named(data)
+    for _ in log:
+        users, items = [u for u, _ in pairs], [i for _, i in pairs]
+        pairs = {(u, i) for u, i in pairs if users.count(u) >= k and items.count(i) >= item_k}
+    core = data.k_core(k, item_k)
+    assert named(core) == pairs
+    assert core.num_users == len({u for u, _ in pairs})
+
+
+@given(logs, st.sampled_from([0.1, 0.5, 0.9]), st.integers(0, 5))
+def test_splits_never_leak(log, share, seed):
+    data = Interactions.from_ids(*zip(*log, strict=True))
+    splits = [
+        data.split_randomly(share, seed),
+        data.split_by_user(share, seed),
+        data.split_by_user(1, seed),
+    ]
+    assert len(splits[0][1]) == round(share * len(data))
+    assert named(splits[1][1]) == named(data.split_by_user(share, seed)[1])
+    assert all(len(train.pairs[0].unique()) == data.num_users for train, _ in splits[1:])
+    assert len(splits[2][1]) == (data.pairs[0].bincount() > 1).sum()
+    if len(set(data.time)) > 1:
+        splits.append(data.split_by_time(share))
+        assert splits[-1][0].time.max() < splits[-1][1].time.min()
+    for train, test in splits:
+        assert not named(train) & named(test)
+        assert named(train) | named(test) == named(data)
+        assert train.item_ids == test.item_ids == data.item_ids
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: Interactions(UI_PAIRS, user_ids=["a", "a"]), "distinct"),
+        (lambda: Interactions(UI_PAIRS, 3, user_ids=["a", "b"]), "2 user ids for 3"),
+        (lambda: Interactions(UI_PAIRS, time=[1, 2, 3, np.nan]), "no time"),
+        (lambda: Interactions(UI_PAIRS, time=["x"] * 4), "numbers or dates"),
+        (lambda: Interactions(UI_PAIRS).split_by_time(), "no times"),
+        (lambda: Interactions(UI_PAIRS).split_randomly(20), "below 1"),
+        (lambda: Interactions.from_ids([1, 2], [1]), "2 users for 1"),
+        (lambda: TripleSampler(Interactions(torch.tensor([[0], [0]]))), "unseen"),
+    ],
+)
+def test_bad_input(call, message):
+    with pytest.raises(ValueError, match=message):
+        call()
+
+
+@pytest.mark.parametrize(("by", "share"), [("user", 0.5), ("pair", 0.1)])
+def test_sampler(by, share):
+    # Users with 1 item, 9 items, every item and none.
+    pairs = torch.tensor([[0] + [1] * 9 + [2] * 12, [5, *range(1, 10), *range(12)]])
+    data = Interactions(pairs, num_users=4)
+    users, items, unseen = TripleSampler(data, by, num_negatives=2, seed=3).sample(40_000)
+    assert set(users.tolist()) == {0, 1}
+    assert (users == 0).float().mean().item() == pytest.approx(share, abs=0.01)
+    seen = torch.tensor(data.to_scipy().toarray())
+    for user in (0, 1):
+        for drawn, allowed in ((items, seen[user]), (unseen, 1 - seen[user])):
+            counts = drawn[users == user].flatten().bincount(minlength=12)
+            assert_close(counts / counts.sum(), allowed / allowed.sum(), rtol=0.15, atol=0)
+    assert_close(TripleSampler(data, by, 2, seed=3).sample(40_000), (users, items, unseen))

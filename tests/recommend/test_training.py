@@ -1,0 +1,103 @@
+import pytest
+import torch
+from torch.testing import assert_close
+
+from pyg_spectral.nn import NGCF, LightGCN
+from pyg_spectral.recommend import evaluate, fit
+from pyg_spectral.recommend.training import Trainer
+from tests.reference import clustered
+
+TRAIN, VALID = clustered().split_by_user(0.2)
+OPTIONS = {"batch_size": 256, "lr": 0.02, "progress": False}
+MODELS = [lambda: LightGCN(200, 16, 2, dropout=0.2), lambda: NGCF(200, 16, 2)]
+
+
+def fresh(build=MODELS[0], seed=0):
+    torch.manual_seed(seed)
+    return build()
+
+
+def without_seconds(history):
+    return [{key: value for key, value in row.items() if key != "seconds"} for row in history]
+
+
+@pytest.mark.parametrize(
+    "build", [*MODELS, lambda: LightGCN(200, 16, 2, normalize=False, learn_alpha=True)]
+)
+def test_models_learn(build):
+    model = fresh(build)
+    state = torch.get_rng_state()
+    history = fit(model, TRAIN, 12, num_negatives=2, **OPTIONS)
+    assert history[-1]["loss"] < history[0]["loss"] / 2
+    assert evaluate(model, TRAIN, VALID)["recall@20"] > 0.9  # Guessing gives 0.27.
+    assert_close(torch.get_rng_state(), state)
+
+
+def test_early_stopping_restores_the_best_weights(capsys):
+    model = fresh()
+    history = fit(model, TRAIN, 200, 256, 0.02, VALID, metric="ndcg@5", patience=3)
+    values = [row["ndcg@5"] for row in history]
+    assert len(values) == values.index(max(values)) + 4 < 200
+    assert evaluate(model, TRAIN, VALID, 5)["ndcg@5"] == max(values)
+    assert "best ndcg@5" in capsys.readouterr().err
+
+
+def test_rate_decay():
+    history = fit(fresh(), TRAIN, 6, decay=0.5, **OPTIONS)
+    assert [row["lr"] / 0.02 for row in history] == pytest.approx([1, 1, 1, 1, 2 / 3, 1 / 3])
+
+
+@pytest.mark.parametrize("build", MODELS)
+@pytest.mark.parametrize(
+    "victim", [(Trainer, "step", 14), (torch, "save", 3)], ids=["step", "save"]
+)
+def test_an_interrupted_run_resumes_to_the_same_result(build, victim, tmp_path, monkeypatch):
+    options = {**OPTIONS, "epochs": 6, "valid": VALID, "decay": 0.5}
+    whole, path = fresh(build), tmp_path / "run.pt"
+    expected = fit(whole, TRAIN, **options)
+    owner, name, count = victim
+    original, calls = getattr(owner, name), []
+
+    def failing(*args):
+        calls.append(name)
+        if len(calls) == count:
+            raise KeyboardInterrupt
+        return original(*args)
+
+    monkeypatch.setattr(owner, name, failing)
+    with pytest.raises(KeyboardInterrupt):
+        fit(fresh(build), TRAIN, checkpoint=path, **options)
+    assert list(tmp_path.iterdir()) == [path]
+    for _ in range(2):  # The second time, the run is complete.
+        model = fresh(build, seed=5)
+        history = fit(model, TRAIN, checkpoint=path, **options)
+        assert without_seconds(history) == without_seconds(expected)
+        assert_close(model.state_dict(), whole.state_dict(), rtol=0, atol=0)
+
+
+def test_another_runs_file_is_left_alone(tmp_path):
+    path = tmp_path / "run.pt"
+    fit(fresh(), TRAIN, 1, checkpoint=path, **OPTIONS)
+    content = path.read_bytes()
+    with pytest.raises(ValueError, match="another train and l2"):
+        fit(fresh(), VALID, 2, checkpoint=path, l2=0, **OPTIONS)
+    assert path.read_bytes() == content
+    assert len(fit(fresh(), TRAIN, 2, checkpoint=path, **OPTIONS)) == 2
+    path.write_bytes(content[:-99])
+    with pytest.raises(ValueError, match=r"run\.pt is damaged"):
+        fit(fresh(), TRAIN, 2, checkpoint=path, **OPTIONS)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"model": LightGCN(5, 2, 1)}, "train.num_nodes"),
+        ({"batch_size": 0}, "batch_size"),
+        ({"lr": -1}, "lr > 0"),
+        ({"sample_by": "item"}, "'pair'"),
+        ({"valid": VALID, "metric": "auc"}, "recall@20"),
+    ],
+)
+def test_bad_input(options, message):
+    with pytest.raises(ValueError, match=message):
+        fit(**{"model": fresh(), "train": TRAIN, **options})
