@@ -40,6 +40,20 @@ def cora(data: Path | None) -> Race:
     return fixed_graph(name, x, (edge_index,), 16, 3, target=5)
 
 
+def many_signals(data: Path | None) -> Race:
+    x, graph = (
+        torch.randn(16, 20_000, 16, requires_grad=True),
+        knn_graph(inputs.points()[:20_000], 8),
+    )
+    return fixed_graph("16 signals on an 8-NN graph of 20,000 points", x, graph, 32, 10, target=10)
+
+
+def traffic(data: Path | None) -> Race:
+    name, graph = inputs.pems_bay(data)
+    x = torch.randn(32, 12, 325, 32, requires_grad=True)
+    return fixed_graph(f"[32, 12, 325, 32] on {name}", x, graph, 32, 3, target=10)
+
+
 def changing(data: Path | None, degree: int) -> Race:
     x, grad = torch.randn(1600, 64, requires_grad=True), torch.randn(1600, 64)
     first_nodes = torch.arange(0, 1600, 50).repeat_interleave(26 * degree)  # 32 graphs of 50 nodes
@@ -58,6 +72,8 @@ def changing(data: Path | None, degree: int) -> Race:
 RACES = {
     "cheb-large": large,
     "cheb-cora": cora,
+    "cheb-signals": many_signals,
+    "cheb-traffic": traffic,
     "cheb-changing-4": partial(changing, degree=4),
     "cheb-changing-8": partial(changing, degree=8),
 }

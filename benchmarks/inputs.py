@@ -4,12 +4,14 @@ import shutil
 import tempfile
 from pathlib import Path
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch_geometric.datasets import Planetoid
 from torch_geometric.utils import to_undirected
 
 from pyg_spectral.recommend import Interactions, read_item_lists
+from pyg_spectral.utils import knn_graph
 
 
 def gowalla(data: Path | None) -> tuple[str, Tensor]:
@@ -51,3 +53,17 @@ def cora(data: Path | None) -> tuple[str, Tensor, Tensor]:
 
 def points() -> Tensor:
     return torch.rand(200_000, 3, generator=torch.Generator().manual_seed(0))
+
+
+def pems_bay(data: Path | None) -> tuple[str, tuple[Tensor, Tensor]]:
+    """Return a name and the sensors' directed graph: Gaussian road distances, from 0.1."""
+    if data is None:
+        return "generated, PEMS-BAY's size", knn_graph(points()[:325], 7)
+    table = np.loadtxt(data / "spatial" / "distances_bay_2017.csv", delimiter=",")
+    edges = np.unique(table[:, :2], return_inverse=True)[1].reshape(-1, 2).T
+    weight = np.exp(-np.square(table[:, 2] / table[:, 2].std()))
+    near = weight >= 0.1
+    return "PEMS-BAY", (
+        torch.tensor(edges[:, near]).contiguous(),
+        torch.tensor(weight[near]).float(),
+    )

@@ -11,10 +11,16 @@ from pathlib import Path
 import torch
 import torch_geometric
 
-from benchmarks import cheb_conv, graphs, lightgcn_conv, recommend, startup
+from benchmarks import cheb_conv, chebnet, graphs, lightgcn_conv, recommend, startup
 from benchmarks.harness import OURS, median_seconds, peak_bytes
 
-RACES = {**lightgcn_conv.RACES, **cheb_conv.RACES, **graphs.RACES, **recommend.RACES}
+RACES = {
+    **lightgcn_conv.RACES,
+    **cheb_conv.RACES,
+    **chebnet.RACES,
+    **graphs.RACES,
+    **recommend.RACES,
+}
 
 
 def in_fresh_process(function: Callable, *args: object) -> object:

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from pyg_spectral.graph.checks import check_count, check_integers, check_range, first_true
@@ -128,6 +129,23 @@ class Hierarchy(torch.nn.Module):
             order = torch.where(fake, len(nodes) + fake.cumsum(0) - 1, order)
         return order
 
+    def to_tree_order(self, x: Tensor, level: int = 0, fill: float = 0.0) -> Tensor:
+        """Reorder a `[..., N, F]` signal by `tree_order`, with `fill` on the fake nodes."""
+        order, count = self.tree_order(level), self._sizes[level]
+        _check_rows(x, count)
+        return F.pad(x, (0, 0, 0, 1), value=fill).index_select(-2, order.clamp(max=count))
+
+    def from_tree_order(self, x: Tensor, level: int = 0) -> Tensor:
+        """Undo `to_tree_order`."""
+        places = self.tree_order(level).argsort()
+        _check_rows(x, len(places))
+        return x.index_select(-2, places[: self._sizes[level]])
+
+    def tree_graph(self, level: int = 0) -> tuple[Tensor, Tensor]:
+        """Return a level's graph with its nodes in `tree_order`; fake nodes have no edges."""
+        edge_index, edge_weight = self.graph(level)
+        return self.tree_order(level).argsort()[edge_index], edge_weight
+
     def _checked(self, level: int) -> int:
         return check_count(level, "level", most=self.levels)
 
@@ -170,6 +188,11 @@ class Hierarchy(torch.nn.Module):
 
     def extra_repr(self) -> str:
         return f"sizes={self._sizes}"
+
+
+def _check_rows(x: Tensor, count: int) -> None:
+    if x.dim() < 2 or x.size(-2) != count:
+        raise ValueError(f"'x' must be [..., {count}, F] (got {list(x.shape)})")
 
 
 def _check_cluster(cluster: Tensor, level: int, num_nodes: int, num_clusters: int) -> None:

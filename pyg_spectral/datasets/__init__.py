@@ -1,5 +1,6 @@
 """Public data sets."""
 
+from pyg_spectral.datasets.images import MNIST, FashionMNIST
 from pyg_spectral.datasets.interactions import AmazonBook, Gowalla, LastFM, Yelp2018
 
-__all__ = ["AmazonBook", "Gowalla", "LastFM", "Yelp2018"]
+__all__ = ["MNIST", "AmazonBook", "FashionMNIST", "Gowalla", "LastFM", "Yelp2018"]

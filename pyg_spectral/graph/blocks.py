@@ -1,4 +1,8 @@
-"""Between the caller's `[..., N, C]` signals and the kernels' `[B, N, C]` blocks."""
+"""Between the caller's `[..., N, C]` signals and the kernels' `[B, N, C]` blocks.
+
+A `[B, N, C]` signal may lie node-major in memory, as a transposed `[N, B, C]`. It is then one wide
+block as it stands. Results keep their input's order, so a model pays for that layout only once.
+"""
 
 import math
 from collections.abc import Callable
@@ -8,16 +12,34 @@ from torch import Tensor
 _NARROW = 16  # channels that fill a cache line; a narrower batch is folded into the channels
 
 
+def node_major(x: Tensor) -> Tensor:
+    """Return an equal `[B, N, C]` signal that lies node-major."""
+    return x.transpose(0, 1).contiguous().transpose(0, 1)
+
+
+def is_node_major(x: Tensor, node_dim: int = -2) -> bool:
+    return x.dim() == 1 - node_dim and min(x.shape[:2]) > 1 and 0 < x.stride(0) < x.stride(1)
+
+
+def on_rows(function: Callable[[Tensor], Tensor], x: Tensor, node_dim: int = -2) -> Tensor:
+    """Apply a function that treats all nodes and signals alike, in their order in memory."""
+    if is_node_major(x, node_dim):
+        return function(x.transpose(0, 1)).transpose(0, 1)
+    return function(x)
+
+
 def on_blocks(function: Callable[[Tensor], Tensor], x: Tensor, node_dim: int = -2) -> Tensor:
     """Apply a function of `[B, N, ..., C]` that treats blocks and channels independently."""
     if x.dim() == -node_dim:
         return function(x.unsqueeze(0)).squeeze(0)
-    leading, width = x.shape[:node_dim], x.size(-1)
-    count = math.prod(leading)
-    x = x.reshape(count, *x.shape[node_dim:])
-    if count > 1 and width < _NARROW:
-        folded = function(x.movedim(0, -2).flatten(-2).unsqueeze(0))
-        out = folded.squeeze(0).unflatten(-1, (count, width)).movedim(-2, 0).contiguous()
-    else:
-        out = function(x)
+    if is_node_major(x, node_dim):
+        return _folded(function, x)
+    leading = x.shape[:node_dim]
+    x = x.reshape(math.prod(leading), *x.shape[node_dim:])
+    out = _folded(function, x).contiguous() if len(x) > 1 and x.size(-1) < _NARROW else function(x)
     return out.view(*leading, *out.shape[1:])
+
+
+def _folded(function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+    out = function(x.movedim(0, -2).flatten(-2).unsqueeze(0))
+    return out.squeeze(0).unflatten(-1, (len(x), x.size(-1))).movedim(-2, 0)

@@ -1,6 +1,6 @@
 """A sparse matrix whose product can be differentiated any number of times."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import torch
@@ -18,6 +18,7 @@ class SparseMatrix:
     def __init__(self, pattern: Pattern, values: Tensor, side: int = 1) -> None:
         self.pattern, self.values, self.side = pattern, values, side
         self._sorted_values: dict[int, Tensor] = {}  # by side; shared with the transpose
+        self._remembered: dict[Hashable, Any] = {}
 
     @property
     def num_rows(self) -> int:
@@ -29,8 +30,23 @@ class SparseMatrix:
 
     def t(self) -> "SparseMatrix":
         transpose = SparseMatrix(self.pattern, self.values, 1 - self.side)
-        transpose._sorted_values = self._sorted_values
+        transpose._sorted_values, transpose._remembered = self._sorted_values, self._remembered
         return transpose
+
+    def remember(self, key: Hashable, build: Callable[[], Any]) -> Any:
+        """Keep a constant that is derived from this matrix, and holds for its transpose too."""
+        if key not in self._remembered:
+            with lasting():
+                self._remembered[key] = build()
+        return self._remembered[key]
+
+    def to_host_dense(self) -> Tensor:
+        """Return the matrix on the CPU, in float64."""
+        edges, values = self.pattern.edge_index.cpu(), self.values.detach().cpu().double()
+        dense = values.new_zeros(self.pattern.size).index_put_(
+            tuple(edges), values, accumulate=True
+        )
+        return dense.t() if self.side else dense
 
     def select(self, rows: Tensor) -> "SparseMatrix":
         """Return some distinct rows of a matrix that is not learned."""

@@ -18,6 +18,11 @@ def check_normalization(normalization: str | None) -> None:
         raise ValueError(f"'normalization' must be None, 'sym' or 'rw' (got {normalization!r})")
 
 
+def check_symmetric_normalization(normalization: str | None) -> None:
+    if normalization not in (None, "sym"):
+        raise ValueError(f"'normalization' must be None or 'sym' here (got {normalization!r})")
+
+
 def weights_or_ones(edge_index: Tensor, edge_weight: OptTensor, dtype: torch.dtype) -> Tensor:
     if edge_weight is None:
         return torch.ones(edge_index.size(1), dtype=dtype, device=edge_index.device)

@@ -8,8 +8,14 @@ from torch import Tensor
 from torch_geometric.typing import OptTensor, SparseTensor
 
 from pyg_spectral import kernels
-from pyg_spectral.graph import formats
-from pyg_spectral.graph.checks import check_count, checked_weight, count_graphs
+from pyg_spectral.graph import formats, host
+from pyg_spectral.graph.checks import (
+    check_count,
+    check_device,
+    check_signal,
+    checked_weight,
+    count_graphs,
+)
 from pyg_spectral.graph.matrix import SparseMatrix
 from pyg_spectral.graph.modes import lasting, needs_grad
 from pyg_spectral.graph.normalization import (
@@ -156,6 +162,29 @@ class GraphOperator:
 
         return self._derive(("adjacency", dtype, normalize, bipartite, side, loops), [], build)
 
+    def laplacian(self, dtype: torch.dtype, normalization: str | None) -> SparseMatrix:
+        """Return the matrix that passes messages weighted by L."""
+
+        def build() -> SparseMatrix:
+            edges, weight = self.pattern.edge_index, self.weights(dtype)
+            values = torch.cat(laplacian_entries(edges, weight, self.num_nodes, normalization))
+            return SparseMatrix(self.pattern.with_diagonal(), values)
+
+        return self._derive(("laplacian", dtype, normalization), [], build)
+
+    def check_undirected(self, purpose: str) -> None:
+        def build() -> bool:
+            weight = self.weights().detach()
+            matrix = host.to_scipy(self.pattern.edge_index, weight, self.num_nodes)
+            matrix.eliminate_zeros()
+            return host.is_symmetric(matrix, tolerance=1e-5)
+
+        if not self.adjacency(torch.float32).remember("is_undirected", build):
+            raise ValueError(
+                f"{purpose} needs an undirected graph, with equal weights both ways; see "
+                "torch_geometric.utils.to_undirected"
+            )
+
     def rescaled_laplacian(
         self,
         dtype: torch.dtype,
@@ -178,7 +207,7 @@ class GraphOperator:
                 return SparseMatrix(self.pattern, entries)
             return SparseMatrix(self.pattern.with_diagonal(), torch.cat([entries, diagonal]))
 
-        return self._derive(("laplacian", dtype, normalization), [lambda_max, batch], build)
+        return self._derive(("rescaled", dtype, normalization), [lambda_max, batch], build)
 
     def _derive(
         self, key: Hashable, inputs: list[OptTensor], build: Callable[[], SparseMatrix]
@@ -210,6 +239,14 @@ class GraphOperator:
 Graph: TypeAlias = "Tensor | SparseTensor | GraphOperator"
 
 torch.serialization.add_safe_globals([GraphOperator])
+
+
+def operator_for(x: Tensor, graph: Graph, edge_weight: OptTensor) -> GraphOperator:
+    """Check a `[..., N, F]` signal, and prepare the graph that it lies on."""
+    check_signal(x)
+    operator = GraphOperator(graph, edge_weight, x.size(-2))
+    check_device(x, operator.pattern.edge_index, "x")
+    return operator
 
 
 def _size(

@@ -5,7 +5,7 @@ import math
 import numpy as np
 import torch
 from scipy.linalg import eigh_tridiagonal
-from scipy.sparse import csr_array, diags_array
+from scipy.sparse import csr_array
 from scipy.sparse.linalg import ArpackError, eigs
 from torch import Tensor
 from torch_geometric.typing import OptTensor
@@ -15,8 +15,8 @@ from pyg_spectral.graph.checks import count_graphs
 from pyg_spectral.graph.normalization import (
     DEFAULT_NORMALIZATION,
     check_normalization,
-    laplacian_entries,
 )
+from pyg_spectral.spectral.laplacian import host_laplacian
 
 _DENSE_NODES = 200  # up to here a dense solver is the faster
 _LANCZOS_STEPS = 1000
@@ -47,8 +47,10 @@ def lambda_max(
         num_nodes = batch.numel()
     graph = GraphOperator(edge_index, edge_weight, num_nodes)
     edges, weight = graph.pattern.edge_index.cpu(), graph.weights().detach().cpu()
-    laplacian = _laplacian(edges, weight.double(), graph.num_nodes, normalization)
     signed = bool((weight < 0).any())
+    if normalization == "rw" and not signed:
+        normalization = "sym"  # the same eigenvalues, and symmetric on an undirected graph
+    laplacian = host_laplacian(graph, normalization)
     if batch is None:
         values = torch.tensor(_largest(laplacian, normalization, signed), dtype=torch.float64)
     else:
@@ -58,16 +60,6 @@ def lambda_max(
     rounded = values.to(weight.dtype)
     above = torch.nextafter(rounded, rounded.new_tensor(math.inf))
     return torch.where(rounded < values, above, rounded).to(graph.device)
-
-
-def _laplacian(
-    edges: Tensor, weight: Tensor, num_nodes: int, normalization: str | None
-) -> csr_array:
-    if normalization == "rw" and not (weight < 0).any():
-        normalization = "sym"  # the same eigenvalues, and symmetric on an undirected graph
-    entries, diagonal = laplacian_entries(edges, weight, num_nodes, normalization)
-    matrix = host.to_scipy(edges, entries, num_nodes)
-    return matrix + diags_array(diagonal.numpy()) if num_nodes else matrix
 
 
 def _split(laplacian: csr_array, edges: Tensor, batch: Tensor) -> list[csr_array]:

@@ -9,34 +9,55 @@ import functools
 from typing import Any
 
 import torch
+from numpy.polynomial.chebyshev import chebvander
 from torch import Tensor
 
 from pyg_spectral import kernels
-from pyg_spectral.graph import SparseMatrix
-from pyg_spectral.graph.blocks import on_blocks
-from pyg_spectral.graph.modes import widened
-from pyg_spectral.spectral.dense import matmul
+from pyg_spectral.graph import Graph, SparseMatrix, host
+from pyg_spectral.graph.blocks import is_node_major, on_blocks
+from pyg_spectral.graph.checks import check_count
+from pyg_spectral.graph.modes import widened, working_dtype
+from pyg_spectral.graph.normalization import DEFAULT_NORMALIZATION, check_normalization
+from pyg_spectral.graph.operator import operator_for
 
 MAX_TERMS = 10_000
 
 
-def chebyshev_filter(matrix: SparseMatrix, x: Tensor, weight: Tensor) -> Tensor:
-    """Return `sum_k T_k(matrix) @ x @ weight[k].T` for a weight of shape `[K, out, in]`.
+def chebyshev_basis(
+    x: Tensor,
+    edge_index: Graph,
+    K: int,
+    edge_weight: Tensor | None = None,
+    normalization: str | None = DEFAULT_NORMALIZATION,
+    lambda_max: float | Tensor | None = None,
+    batch: Tensor | None = None,
+) -> Tensor:
+    """Return the `[K, ..., N, F]` terms `T_k(L) x` that `ChebConv` mixes, with its arguments.
 
-    The recurrence runs on the narrower side. On a tie that is the output, which keeps no terms
-    for the backward pass.
+    Example:
+        >>> chebyshev_basis(torch.tensor([[1.0], [0.0]]), torch.tensor([[0, 1], [1, 0]]), 3)[..., 0]
+        tensor([[ 1.,  0.],
+                [ 0., -1.],
+                [ 1.,  0.]])
     """
-    K, out_channels, in_channels = weight.shape
-    if in_channels < out_channels:
-        terms = chebyshev_terms(matrix, widened(x), K).to(x.dtype)
-        return matmul(terms.flatten(-2), weight.transpose(1, 2).flatten(0, 1))
-    terms = matmul(x, weight.flatten(0, 1).t()).view(*x.shape[:-1], K, out_channels)
-    return chebyshev_sum(matrix, widened(terms)).to(terms.dtype)
+    check_normalization(normalization)
+    graph, K = operator_for(x, edge_index, edge_weight), check_count(K, "K", 1, MAX_TERMS)
+    bound = None if lambda_max is None else torch.as_tensor(lambda_max, dtype=working_dtype(x))
+    matrix = graph.rescaled_laplacian(working_dtype(x), normalization, bound, batch)
+    return chebyshev_terms(matrix, widened(x), K).movedim(-2, 0).to(x.dtype)
+
+
+def chebyshev_values(points: Tensor, K: int) -> Tensor:
+    """Return `T_k(points)` as `[..., K]`, without gradients to the points."""
+    table = chebvander(host.to_array(points.cpu().double()), K - 1)
+    return torch.from_numpy(table).view(*points.shape, K).to(points).contiguous()
 
 
 def chebyshev_terms(matrix: SparseMatrix, x: Tensor, K: int) -> Tensor:
     """Map `[..., N, C]` to `[..., N, K, C]`, whose term k is `T_k(matrix) @ x`."""
-    return on_blocks(functools.partial(_terms, matrix, K=K), x)
+    # Single channels of a node-major signal are ready for a dense product term by term.
+    by_term = x.size(-1) == 1 and is_node_major(x)
+    return on_blocks(functools.partial(_terms, matrix, K=K, by_term=by_term), x)
 
 
 def chebyshev_sum(matrix: SparseMatrix, terms: Tensor) -> Tensor:
@@ -44,10 +65,10 @@ def chebyshev_sum(matrix: SparseMatrix, terms: Tensor) -> Tensor:
     return on_blocks(functools.partial(_sum, matrix), terms, node_dim=-3)
 
 
-def _terms(matrix: SparseMatrix, x: Tensor, K: int) -> Tensor:
+def _terms(matrix: SparseMatrix, x: Tensor, K: int, by_term: bool) -> Tensor:
     if matrix.is_learned:
         return torch.stack(_recur(matrix, x, [None] * (K - 1)), dim=2)
-    return _Terms.apply(x, matrix, K)
+    return _Terms.apply(x, matrix, K, by_term)
 
 
 def _sum(matrix: SparseMatrix, terms: Tensor) -> Tensor:
@@ -80,17 +101,20 @@ def _clenshaw(matrix: SparseMatrix, terms: Tensor) -> Tensor:
 
 class _Terms(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, x: Tensor, matrix: SparseMatrix, K: int) -> Tensor:
+    def forward(ctx: Any, x: Tensor, matrix: SparseMatrix, K: int, by_term: bool) -> Tensor:
         ctx.matrix = matrix
-        terms = kernels.empty((*x.shape[:2], K, x.size(2)), x)
+        if by_term:
+            terms = kernels.empty((K, *x.shape), x).movedim(0, 2).detach()
+        else:
+            terms = kernels.empty((*x.shape[:2], K, x.size(2)), x)
         first, *rest = terms.unbind(2)
         first.copy_(x)
         _recur(matrix, x, rest)
         return terms
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
-        return _Sum.apply(grad, ctx.matrix.t()), None, None
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None, None]:
+        return _Sum.apply(grad, ctx.matrix.t()), None, None, None
 
 
 class _Sum(torch.autograd.Function):
@@ -101,4 +125,4 @@ class _Sum(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
-        return _Terms.apply(grad, ctx.matrix.t(), ctx.K), None
+        return _Terms.apply(grad, ctx.matrix.t(), ctx.K, False), None

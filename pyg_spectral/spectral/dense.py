@@ -34,7 +34,7 @@ class _Matmul(torch.autograd.Function):
     def forward(ctx: Any, left: Tensor, right: Tensor) -> Tensor:
         needs_left, needs_right = ctx.needs_input_grad
         ctx.save_for_backward(left if needs_right else None, right if needs_left else None)
-        ctx.is_batched = right.dim() == 3
+        ctx.is_batched, ctx.is_transposed = right.dim() == 3, right.stride(-1) != 1
         return _multiply(left, right)
 
     @staticmethod
@@ -46,4 +46,7 @@ class _Matmul(torch.autograd.Function):
             return grad_left, None
         if not ctx.is_batched:
             left, grad = _rows(left), _rows(grad)
-        return grad_left, multiply(left.mT, grad)
+        # In the weight's own layout, which spares autograd a transposing copy.
+        return grad_left, multiply(grad.mT, left).mT if ctx.is_transposed else multiply(
+            left.mT, grad
+        )

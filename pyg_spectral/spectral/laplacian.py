@@ -1,10 +1,11 @@
 """Laplacians as lists of edges."""
 
 import torch
+from scipy.sparse import csr_array, diags_array
 from torch import Tensor
 from torch_geometric.typing import OptTensor
 
-from pyg_spectral.graph import Graph, GraphOperator
+from pyg_spectral.graph import Graph, GraphOperator, host
 from pyg_spectral.graph.normalization import (
     DEFAULT_NORMALIZATION,
     check_normalization,
@@ -55,3 +56,11 @@ def rescale_laplacian(
     bound = None if lambda_max is None else torch.as_tensor(lambda_max, dtype=weight.dtype)
     rescaled = rescaled_entries(edges, weight.masked_fill(is_loop, 0), diagonal, bound, batch)
     return loops_last(edges, *rescaled)
+
+
+def host_laplacian(graph: GraphOperator, normalization: str | None) -> csr_array:
+    """Return the Laplacian in float64, for SciPy's solvers."""
+    edges, weight = graph.pattern.edge_index.cpu(), graph.weights().detach().cpu().double()
+    entries, diagonal = laplacian_entries(edges, weight, graph.num_nodes, normalization)
+    matrix = host.to_scipy(edges, entries, graph.num_nodes)
+    return matrix + diags_array(diagonal.numpy()) if graph.num_nodes else matrix

@@ -18,7 +18,6 @@ class Coarsen(Transform):
         seed: Draws the order of the first level's visits.
 
     Example:
-        >>> import torch
         >>> data = Data(edge_index=torch.tensor([[0, 1], [1, 0]]), num_nodes=3)
         >>> Batch.from_data_list([Coarsen()(data)] * 2).hierarchy.cluster(0)
         tensor([0, 0, 1, 2, 2, 3])

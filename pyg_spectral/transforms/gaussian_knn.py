@@ -18,7 +18,6 @@ class GaussianKNN(Transform):
         **options: The metric's arguments.
 
     Example:
-        >>> import torch
         >>> GaussianKNN(k=1)(Data(pos=torch.tensor([[0.0], [1.0], [3.0]])))
         Data(pos=[3, 1], edge_index=[2, 4], edge_weight=[4])
     """

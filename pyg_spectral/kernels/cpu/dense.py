@@ -10,6 +10,7 @@ from typing import Any
 import llvmlite.binding as llvm
 import numpy as np
 import torch
+import torch.nn.functional as F
 from numba import prange
 from torch import Tensor
 
@@ -27,6 +28,7 @@ from pyg_spectral.kernels.cpu.runtime import (
     with_adjacent_channels,
 )
 from pyg_spectral.kernels.cpu.vector import add_scaled, pointer, store, zeros
+from pyg_spectral.kernels.memory import empty
 
 _ROWS = 6  # 6 rows of 64 lanes fill 24 of the 32 registers
 _PANEL = 32 * _ROWS  # rows, and
@@ -41,15 +43,28 @@ def _beats_blas() -> bool:
 
 
 def dense_product(left: Tensor, right: Tensor, out: Tensor) -> None:
-    blocks, rows, depth = left.shape
-    width = right.size(2)
-    fits = width % 16 == 0 and width > 0 and rows >= _ROWS and depth > 0 and out.stride(2) == 1
-    if not (fits and out.dtype == torch.float32 and _beats_blas()):
-        portable.dense_product(left, right, out)
-        return
+    if out.dtype == torch.float32 and _beats_blas() and out.numel() > 0 and left.size(2) > 0:
+        # The kernel reads `right` along its rows. Transposing a large one costs more than all else.
+        swaps = right.stride(2) != 1 and right.numel() > left.numel() + out.numel()
+        if _try_kernel(*((right.mT, left.mT, out.mT) if swaps else (left, right, out))):
+            return
+    portable.dense_product(left, right, out)
+
+
+def _try_kernel(left: Tensor, right: Tensor, out: Tensor) -> bool:
+    (blocks, rows, depth), width = left.shape, right.size(2)
+    padding = -width % 16
+    is_direct = padding == 0 and out.stride(2) == 1
+    if rows < _ROWS or not (is_direct or min(rows, depth, width) >= 64):
+        return False
     left, right = materialised(left), with_adjacent_channels(right)
-    work, layout = out.numel() * depth // 16, layouts(left, right, out)
-    launch(_multiply, _multiply_threaded, work, layout, _FLOAT32, blocks, rows, depth, width)
+    right = F.pad(right, (0, padding)) if padding else right
+    target = out if is_direct else empty((blocks, rows, width + padding), out)
+    args = layouts(left, right, target), _FLOAT32, blocks, rows, depth, width + padding
+    launch(_multiply, _multiply_threaded, out.numel() * depth // 16, *args)
+    if not is_direct:
+        out.copy_(target[..., :width])
+    return True
 
 
 def _tile(lanes: int) -> Kernel:

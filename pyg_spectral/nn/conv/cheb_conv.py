@@ -18,7 +18,8 @@ from pyg_spectral.graph.normalization import (
 )
 from pyg_spectral.nn.base import KernelMessagePassing
 from pyg_spectral.nn.linear import is_plain, weight_of
-from pyg_spectral.spectral.chebyshev import MAX_TERMS, chebyshev_filter
+from pyg_spectral.spectral.chebyshev import MAX_TERMS, chebyshev_values
+from pyg_spectral.spectral.plans import chebyshev_filter
 
 
 class ChebConv(KernelMessagePassing):
@@ -125,6 +126,12 @@ class ChebConv(KernelMessagePassing):
                 previous, current = current, moved if k == 1 else 2 * moved - previous
                 out = out + lin(current.to(x.dtype))
         return self._add_bias(out)
+
+    def response(self, eigenvalues: Tensor, lambda_max: float = 2.0) -> Tensor:
+        """Return the gain at each of the Laplacian's eigenvalues, as `[E, in, out]`."""
+        weights = torch.stack([lin.weight for lin in self.lins])
+        table = chebyshev_values(2 * eigenvalues.to(weights) / lambda_max - 1, len(weights))
+        return torch.einsum("ek,koi->eio", table, weights)
 
     def message(self, x_j: Tensor, norm: Tensor) -> Tensor:
         return self._weigh(x_j, norm)

@@ -20,7 +20,6 @@ class CoarsenedUnpool(HierarchyLayer):
         - output: `[..., sizes[level - log2(size)], F]`
 
     Example:
-        >>> import torch
         >>> from pyg_spectral.utils import coarsen
         >>> hierarchy = coarsen(torch.tensor([[0, 1], [1, 0]]), num_nodes=3)
         >>> CoarsenedUnpool()(torch.tensor([[5.0], [7.0]]), hierarchy, level=1).flatten()

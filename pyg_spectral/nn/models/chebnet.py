@@ -1,0 +1,237 @@
+import copy
+import itertools
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch_geometric.utils import scatter
+
+from pyg_spectral.coarsening import CoarsenedData, Hierarchy
+from pyg_spectral.graph.blocks import node_major
+from pyg_spectral.graph.checks import check_count, check_share, check_signal
+from pyg_spectral.nn.conv.cheb_conv import ChebConv
+from pyg_spectral.nn.conv.fourier_conv import FourierConv
+from pyg_spectral.nn.conv.lanczos_conv import LanczosConv
+from pyg_spectral.nn.conv.spline_filter_conv import SplineFilterConv
+from pyg_spectral.nn.dropout import dropout
+from pyg_spectral.nn.linear import apply_linear
+from pyg_spectral.nn.pool.base import as_hierarchy
+from pyg_spectral.nn.pool.coarsened_pool import CoarsenedPool
+
+_CHOICES = {
+    "filter": ("chebyshev", "fourier", "spline", "lanczos"),
+    "bias": ("filter", "node"),
+    "pooling": ("max", "mean"),
+    "readout": ("flatten", "mean", "max", "sum"),
+}
+
+
+class ChebNet(nn.Module):
+    """The graph CNN of `Defferrard et al. <https://arxiv.org/abs/1606.09375>`_.
+
+    Each stage is a filter, a bias, ReLU and pooling; dense layers follow. The defaults are the
+    paper's GC32-P4-GC64-P4-FC512 and its start. The `state_dict` carries the hierarchy, and loading
+    one resizes whatever depends on it.
+
+    Args:
+        hierarchy: The one graph of all signals, or None for batches of different graphs.
+        in_channels: Input width.
+        out_channels: Output width, such as the number of classes.
+        filter: `"chebyshev"`, `"fourier"`, `"spline"` or `"lanczos"`.
+        channels: Each stage's width.
+        K: Terms, splines or steps: one number, or one for each stage.
+        pool_sizes: Powers of two, 1 for no pooling: one number, or one for each stage.
+        dense_sizes: The hidden dense layers' widths.
+        dropout: The share dropped after each hidden dense layer.
+        bias: One for each `"filter"`, or for each `"node"` and filter.
+        pooling: `"max"` or `"mean"`.
+        readout: `"flatten"` the last level's nodes, or take each graph's `"mean"`, `"max"` or
+            `"sum"`. By default the first with a hierarchy, and the second without.
+
+    Shapes:
+        - one graph: `model(x)` maps `[B, N, in_channels]` to `[B, out_channels]`
+        - different graphs: `model(batch)` or `model(x, batch.hierarchy)` gives one row a graph
+
+    Example:
+        >>> from pyg_spectral.utils import coarsen, grid_graph
+        >>> ChebNet(coarsen(*grid_graph(8), levels=4))(torch.randn(5, 64, 1)).shape
+        torch.Size([5, 10])
+    """
+
+    def __init__(
+        self,
+        hierarchy: Hierarchy | None,
+        in_channels: int = 1,
+        out_channels: int = 10,
+        filter: str = "chebyshev",
+        channels: Sequence[int] = (32, 64),
+        K: int | Sequence[int] = 25,
+        pool_sizes: int | Sequence[int] = 4,
+        dense_sizes: Sequence[int] = (512,),
+        dropout: float = 0.5,
+        bias: str = "filter",
+        pooling: str = "max",
+        readout: str | None = None,
+    ) -> None:
+        super().__init__()
+        readout = readout or ("mean" if hierarchy is None else "flatten")
+        chosen = {"filter": filter, "bias": bias, "pooling": pooling, "readout": readout}
+        for name, value in chosen.items():
+            if value not in _CHOICES[name]:
+                raise ValueError(f"'{name}' must be one of {_CHOICES[name]} (got {value!r})")
+        self._needs_one_graph = [
+            f"{name}={value!r}"
+            for name, value in chosen.items()
+            if value in ("fourier", "spline", "node", "flatten")
+        ]
+        self.filter, self.bias, self.pooling, self.readout = filter, bias, pooling, readout
+        self.dropout = check_share(dropout, "dropout")
+        self.widths = [check_count(c, "channels", least=1) for c in (in_channels, *channels)]
+        self.dense_sizes = [
+            check_count(n, "dense_sizes", least=1) for n in (*dense_sizes, out_channels)
+        ]
+        self.K = _for_each_stage(K, channels, "K")
+        sizes = _for_each_stage(pool_sizes, channels, "pool_sizes")
+        self.pools: Any = nn.ModuleList(CoarsenedPool(size, pooling) for size in sizes)
+        self.levels = [0, *itertools.accumulate(pool.steps for pool in self.pools)]
+        if hierarchy is None:
+            self._check_any_graph_serves()
+        # A shallow copy, so that `.to()` and loading leave the caller's hierarchy alone.
+        self.hierarchy = None if hierarchy is None else copy.copy(self._checked(hierarchy))
+        self.convs, self.biases, self.dense = self._layers(self.hierarchy)
+        self.reset_parameters()
+        if self.hierarchy is not None:
+            self.to(self.hierarchy.level_sizes.device)
+
+    def _layers(self, hierarchy: Any) -> tuple[Any, Any, Any]:
+        convs, biases = nn.ModuleList(), nn.ParameterList()
+        for widths, K, level in zip(
+            itertools.pairwise(self.widths), self.K, self.levels, strict=False
+        ):
+            if self.filter in ("chebyshev", "lanczos"):
+                convs.append(
+                    (ChebConv if self.filter == "chebyshev" else LanczosConv)(
+                        *widths, K, bias=False
+                    )
+                )
+            elif self.filter == "fourier":
+                convs.append(
+                    FourierConv(
+                        *widths, *hierarchy.graph(level), hierarchy.sizes[level], bias=False
+                    )
+                )
+            else:
+                graph = *hierarchy.graph(level), hierarchy.sizes[level]
+                convs.append(SplineFilterConv(*widths, K, *graph, bias=False))
+            nodes = [hierarchy.sizes[level]] if self.bias == "node" else []
+            biases.append(torch.empty(*nodes, widths[1]))
+        first = self.widths[-1] * (
+            hierarchy.sizes[self.levels[-1]] if self.readout == "flatten" else 1
+        )
+        dense = (nn.Linear(*sizes) for sizes in itertools.pairwise([first, *self.dense_sizes]))
+        return convs, biases, nn.ModuleList(dense)
+
+    def reset_parameters(self) -> None:
+        """Start as the paper does: weights normal with sigma 0.1 cut at two sigma, biases 0.1."""
+        for name, parameter in self.named_parameters():
+            if "bias" in name:
+                nn.init.constant_(parameter, 0.1)
+            else:
+                nn.init.trunc_normal_(parameter, std=0.1, a=-0.2, b=0.2)
+
+    def forward(
+        self, x: Tensor | CoarsenedData, hierarchy: Hierarchy | CoarsenedData | None = None
+    ) -> Tensor:
+        if not isinstance(x, Tensor):
+            x, hierarchy = getattr(x, "x", x), x if hierarchy is None else hierarchy
+        if hierarchy is not None:
+            self._check_any_graph_serves()
+        levels = self._checked(self.hierarchy if hierarchy is None else hierarchy)
+        check_signal(x)
+        if x.shape[-2:] != (levels.sizes[0], self.widths[0]):
+            raise ValueError(
+                f"'x' must be [..., {levels.sizes[0]}, {self.widths[0]}] (got {list(x.shape)})"
+            )
+        leading = x.shape[:-2]
+        x = node_major(x.reshape(math.prod(leading), *x.shape[-2:]))
+        for conv, bias, pool, level in zip(
+            self.convs, self.biases, self.pools, self.levels, strict=False
+        ):
+            if isinstance(conv, FourierConv):
+                x = conv(x)
+            else:
+                x = conv(
+                    x,
+                    *levels.graph(level),
+                    levels.batch(level) if len(levels.level_sizes) > 1 else None,
+                )
+            if pool.steps > 0 and self.pooling == "max" and self.bias == "filter":
+                x = (pool(x, levels, level) + bias).relu_()  # The same, on a quarter of the nodes.
+            else:
+                x = (x + bias).relu_()
+                x = pool(x, levels, level) if pool.steps > 0 else x
+        if self.readout == "flatten":
+            x = x.flatten(1)
+        else:
+            x = scatter(x, levels.batch(self.levels[-1]), 1, len(levels.level_sizes), self.readout)
+            x = x if hierarchy is not None or len(levels.level_sizes) > 1 else x.squeeze(1)
+        for lin in self.dense[:-1]:
+            x = dropout(apply_linear(lin, x).relu(), self.dropout, self.training)
+        out = apply_linear(self.dense[-1], x)
+        return out.view(*leading, *out.shape[1:])
+
+    def _checked(self, source: object) -> Hierarchy:
+        hierarchy = as_hierarchy(source)
+        if hierarchy.levels < self.levels[-1]:
+            raise ValueError(
+                f"Pooling by {[pool.size for pool in self.pools]} needs {self.levels[-1]} levels, "
+                "but the "
+                f"hierarchy has {hierarchy.levels}; coarsen with levels={self.levels[-1]}"
+            )
+        return hierarchy
+
+    def _check_any_graph_serves(self) -> None:
+        if self._needs_one_graph:
+            raise ValueError(
+                f"{' and '.join(self._needs_one_graph)} ties the model to the hierarchy that it is "
+                "built "
+                "with; for different graphs, build it with hierarchy=None and without that"
+            )
+
+    def _load_from_state_dict(
+        self, state_dict: Mapping[str, Tensor], prefix: str, *args: Any
+    ) -> None:
+        """Before the children load, give them the shapes that the stored hierarchy calls for."""
+        key = f"{prefix}hierarchy."
+        if self.hierarchy is not None and f"{key}level_sizes" in state_dict:
+            stored = copy.copy(self.hierarchy)
+            stored.load_state_dict(
+                {k.removeprefix(key): t for k, t in state_dict.items() if k.startswith(key)}
+            )
+            if self._checked(stored).sizes != self.hierarchy.sizes:
+                with torch.random.fork_rng(devices=[]):
+                    fitting = nn.ModuleList(self._layers(stored)).state_dict().values()
+                own = nn.ModuleList([self.convs, self.biases, self.dense]).state_dict(
+                    keep_vars=True
+                )
+                for tensor, model in zip(own.values(), fitting, strict=True):
+                    if tensor.shape != model.shape:  # In place, since an optimiser may hold it.
+                        torch.utils.swap_tensors(tensor, _blank(tensor, model.shape))
+                self.dense[0].in_features = self.dense[0].weight.size(1)
+        super()._load_from_state_dict(state_dict, prefix, *args)  # type: ignore[arg-type]
+
+
+def _blank(like: Tensor, shape: torch.Size) -> Tensor:
+    zeros = like.new_zeros(shape)
+    return nn.Parameter(zeros, like.requires_grad) if isinstance(like, nn.Parameter) else zeros
+
+
+def _for_each_stage(value: int | Sequence[int], channels: Sequence[int], name: str) -> list[int]:
+    values = list(value) if isinstance(value, Sequence) else [value] * len(channels)
+    if len(values) != len(channels):
+        raise ValueError(
+            f"'{name}' has {len(values)} entries for {len(channels)} stages in 'channels'"
+        )
+    return values

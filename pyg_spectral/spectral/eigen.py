@@ -1,0 +1,82 @@
+"""The lowest eigenpairs of a sparse symmetric matrix, repeated ones included."""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from scipy.sparse import csr_array, eye_array
+from scipy.sparse.csgraph import connected_components
+from scipy.sparse.linalg import ArpackNoConvergence, LinearOperator, eigsh, splu
+from torch import Tensor
+
+_DENSE_NODES = 500
+_RESTARTS = 60  # before Lanczos on the matrix itself gives way to its inverse
+
+
+def lowest_eigenpairs(laplacian: csr_array, k: int, signed: bool) -> tuple[Tensor, Tensor]:
+    """Return float64 eigenvalues and eigenvectors. Without negative weights, none is below 0."""
+    if _suits_dense(laplacian, k):
+        return _dense(laplacian, k)
+    # Each component has a zero eigenvalue of its own, and one solver would find only some.
+    _, labels = connected_components(laplacian, directed=False)
+    order = np.argsort(labels, kind="stable")
+    laplacian, found, start = laplacian[order][:, order], [], 0
+    for end in np.bincount(labels).cumsum():
+        block = laplacian[start:end, start:end]
+        values, vectors = _dense(block, k) if _suits_dense(block, k) else _sparse(block, k, signed)
+        found += [
+            (value, order[start:end], vectors[:, i]) for i, value in enumerate(values.tolist())
+        ]
+        start = end
+    found = sorted(found, key=lambda pair: pair[0])[:k]
+    vectors = torch.zeros(len(order), k, dtype=torch.float64, device="cpu")
+    for column, (_, nodes, vector) in enumerate(found):
+        vectors[nodes, column] = vector
+    return vectors.new_tensor([value for value, _, _ in found]), vectors
+
+
+def _suits_dense(matrix: csr_array, k: int) -> bool:
+    return matrix.shape[0] <= _DENSE_NODES or (
+        matrix.shape[0] < 10 * k and matrix.shape[0] <= 10_000
+    )
+
+
+def _dense(matrix: csr_array, k: int) -> tuple[Tensor, Tensor]:
+    values, vectors = torch.linalg.eigh(torch.from_numpy(matrix.toarray()))
+    return values[:k], vectors[:, :k]
+
+
+def _sparse(matrix: csr_array, k: int, signed: bool) -> tuple[Tensor, Tensor]:
+    size, ceiling = matrix.shape[0], float(abs(matrix).sum(axis=1).max())
+    try:  # Quick on well-connected graphs, whose factors would be dense.
+        vectors = _dominant(lambda v: ceiling * v - matrix @ v, size, k, _RESTARTS)
+    except ArpackNoConvergence:  # Meshes and chains: crowded eigenvalues, but sparse factors.
+        shifted = matrix + eye_array(size) * ceiling * (1.001 if signed else 1e-9)
+        factors = splu(shifted.tocsc(), "MMD_AT_PLUS_A", 0, options={"SymmetricMode": True})
+        vectors = _dominant(factors.solve, size, k, None)
+    values, rotation = np.linalg.eigh(vectors.T @ (matrix @ vectors))
+    return torch.from_numpy(values[:k]), torch.from_numpy(vectors @ rotation[:, :k])
+
+
+def _dominant(
+    apply: Callable[[np.ndarray], np.ndarray], size: int, k: int, restarts: int | None
+) -> np.ndarray:
+    """Return orthonormal vectors that span a positive operator's k largest eigenvalues."""
+    random, values, vectors = np.random.default_rng(0), np.empty(0), np.empty((size, 0))
+
+    def without_found(v: np.ndarray) -> np.ndarray:
+        return v - vectors @ (vectors.T @ v)
+
+    # Lanczos can miss a repeated eigenvalue, so search what is left until nothing larger turns up.
+    rest = LinearOperator(
+        (size, size), lambda v: without_found(apply(without_found(v))), dtype=float
+    )
+    while True:
+        count, start = 1 if len(values) else k, random.standard_normal(size)
+        ncv = min(max(2 * count + 1, 40), size)
+        more, others = eigsh(
+            rest, count, which="LA", v0=start, ncv=ncv, tol=1e-12, maxiter=restarts
+        )
+        if len(values) > 0 and more[0] <= np.sort(values)[-k] * (1 + 1e-9):
+            return vectors
+        values, vectors = np.append(values, more), np.linalg.qr(np.hstack([vectors, others]))[0]

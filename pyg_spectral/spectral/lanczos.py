@@ -1,0 +1,107 @@
+"""The Lanczos basis, which adapts to each signal."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+from torch_geometric.typing import OptTensor
+
+from pyg_spectral.graph import Graph, GraphOperator
+from pyg_spectral.graph.checks import check_count, check_device, count_graphs
+from pyg_spectral.graph.modes import widened, working_dtype
+from pyg_spectral.graph.normalization import DEFAULT_NORMALIZATION, check_symmetric_normalization
+from pyg_spectral.graph.operator import operator_for
+
+MAX_STEPS = 1000
+
+
+def lanczos_basis(
+    x: Tensor,
+    edge_index: Graph,
+    K: int,
+    edge_weight: OptTensor = None,
+    normalization: str | None = DEFAULT_NORMALIZATION,
+    batch: OptTensor = None,
+) -> Tensor:
+    """Split each channel of each signal into K parts of rising frequency, as `[K, ..., N, F]`.
+
+    K Lanczos steps on an undirected graph's Laplacian give V and a tridiagonal `Q S Q^T`; part k is
+    `|x| Q[0, k] (V Q)[:, k]`. The parts sum to `x`. Where a signal has fewer than K frequencies,
+    the last parts are zero. With `batch`, each graph is treated by itself.
+
+    Example:
+        >>> lanczos_basis(torch.tensor([[3.0], [1.0]]), torch.tensor([[0, 1], [1, 0]]), 2)[..., 0]
+        tensor([[ 2.0000,  2.0000],
+                [ 1.0000, -1.0000]])
+    """
+    check_symmetric_normalization(normalization)
+    graph, K = operator_for(x, edge_index, edge_weight), check_count(K, "K", 1, MAX_STEPS)
+    if x.is_complex():
+        raise TypeError("The Lanczos basis takes real signals")
+    graph.check_undirected("The Lanczos basis")
+    if x.numel() == 0:
+        return x.expand(K, *x.shape)
+    laplacian = graph.laplacian(working_dtype(x), normalization)
+    scale = laplacian.values.detach().abs().max()
+    pack, unpack = _packing(graph, batch)
+    with torch.autocast(x.device.type, enabled=False):
+        columns = widened(x).movedim(-2, 0).reshape(x.size(-2), -1)
+        scale = torch.where(scale > 0, scale, 1)
+        parts = _ritz_parts(lambda v: pack(laplacian @ unpack(v)) / scale, pack(columns), K)
+    parts = torch.stack([unpack(part) for part in parts.unbind(-2)])
+    return parts.view(K, x.size(-2), *x.shape[:-2], x.size(-1)).movedim(1, -2).to(x.dtype)
+
+
+def _packing(
+    graph: GraphOperator, batch: OptTensor
+) -> tuple[Callable[[Tensor], Tensor], Callable[[Tensor], Tensor]]:
+    """Return the maps between `[N, C]` and one zero-padded row for each graph and channel."""
+    if batch is None:
+        return Tensor.t, Tensor.t
+    num_graphs, edges = count_graphs(batch, graph.num_nodes), graph.pattern.edge_index
+    check_device(batch, edges, "batch")
+    batch = batch.long()
+    if not torch.equal(batch[edges[0]], batch[edges[1]]):
+        raise ValueError("An edge joins two different graphs of 'batch'")
+    sizes = batch.bincount()
+    place = batch.argsort(stable=True).argsort() - (sizes.cumsum(0) - sizes)[batch]
+
+    def pack(columns: Tensor) -> Tensor:
+        padded = columns.new_zeros(num_graphs, int(sizes.max()), columns.size(1))
+        return padded.index_put((batch, place), columns).mT
+
+    return pack, lambda rows: rows.mT[batch, place]
+
+
+def _ritz_parts(apply: Callable[[Tensor], Tensor], x: Tensor, K: int) -> Tensor:
+    """Map `[..., M]` rows to `[..., K, M]` parts, for an operator whose largest entry is 1."""
+    threshold = torch.finfo(x.dtype).eps ** 0.6  # A shorter remainder is rounding noise.
+    peak = x.detach().abs().amax(-1, keepdim=True)
+    peak = torch.where(peak > 0, peak, 1)
+    vector, length, alive = _unit(x / peak, 0)
+    basis, diagonal, beside = vector.unsqueeze(-2), [], []
+    for step in range(K):
+        image = apply(vector)
+        # After a breakdown, distinct large values keep the spare parts last, and gradients finite.
+        diagonal.append(torch.where(alive, (vector * image).sum(-1, keepdim=True), 16.0 + step))
+        if step < K - 1:
+            for _ in range(2):  # Twice is enough to stay orthogonal.
+                image = image - (image.unsqueeze(-2) @ basis.mT @ basis).squeeze(-2)
+            vector, norm, alive = _unit(image, threshold)
+            basis = torch.cat([basis, vector.unsqueeze(-2)], dim=-2)
+            beside.append(norm)
+    matrix = torch.cat(diagonal, dim=-1).diag_embed()
+    if beside:
+        upper = torch.cat(beside, dim=-1).diag_embed(1)
+        matrix = matrix + upper + upper.mT
+    # LAPACK refuses NaN; here it comes back through the basis, as in any other layer.
+    rotation = torch.linalg.eigh(matrix.nan_to_num()).eigenvectors
+    return (peak * length).unsqueeze(-1) * ((rotation * rotation[..., :1, :]).mT @ basis)
+
+
+def _unit(x: Tensor, threshold: float) -> tuple[Tensor, Tensor, Tensor]:
+    """Return directions, lengths and which are above the threshold; the others become zero."""
+    square = x.square().sum(-1, keepdim=True)
+    alive = square > threshold**2
+    length = torch.where(alive, square, 1).sqrt()
+    return x * alive / length, length * alive, alive
