@@ -1,27 +1,55 @@
 """Train a ChebNet on scikit-learn's digits and a LightGCN on generated interactions."""
 
 import torch
-from gowalla import train_lightgcn
-from mnist import train_chebnet
+import torch.nn.functional as F
 from sklearn.datasets import load_digits
+from torch import Tensor
+
+from pyg_spectral.nn import ChebNet, LightGCN
+from pyg_spectral.recommend import Interactions, evaluate, fit
+from pyg_spectral.utils import coarsen, grid_graph
 
 
-def generated_pairs(num_users: int = 2000, num_items: int = 1000) -> torch.Tensor:
+def train_classifier(model: torch.nn.Module, x: Tensor, y: Tensor, epochs: int) -> list[dict]:
+    """Train on four fifths of the samples, and record the accuracy on the rest."""
+    train, test = torch.randperm(len(y)).tensor_split([4 * len(y) // 5])
+    optimizer, history = torch.optim.Adam(model.parameters(), 2e-3), []
+    for _ in range(epochs):
+        model.train()
+        losses = []
+        for batch in train[torch.randperm(len(train))].split(50):
+            optimizer.zero_grad()
+            loss = F.cross_entropy(model(x[batch]), y[batch])
+            loss.backward()
+            optimizer.step()
+            losses.append(loss.item())
+        with torch.no_grad():
+            hits = model.eval()(x[test]).argmax(1) == y[test]
+        history.append({"loss": sum(losses) / len(losses), "accuracy": hits.float().mean().item()})
+    return history
+
+
+def digits_chebnet() -> tuple[ChebNet, list[dict]]:
+    digits = load_digits()
+    x, y = torch.tensor(digits.data).float().unsqueeze(2) / 16, torch.tensor(digits.target)
+    model = ChebNet(coarsen(*grid_graph(8), levels=2), K=5, pool_sizes=2)
+    return model, train_classifier(model, x, y, epochs=15)
+
+
+def generated_interactions(num_users: int = 2000, num_items: int = 1000) -> Interactions:
     """Each user picks 30 items, mostly ones that suit a hidden taste."""
     appeal = torch.randn(num_users, 8) @ torch.randn(8, num_items)
-    items = torch.multinomial(appeal.softmax(1), 30)
-    return torch.stack([torch.arange(num_users).repeat_interleave(30), items.flatten()])
+    items = torch.multinomial(appeal.softmax(1), 30).flatten()
+    return Interactions(torch.stack([torch.arange(num_users).repeat_interleave(30), items]))
 
 
 if __name__ == "__main__":
     torch.manual_seed(0)
-    print("ChebNet on scikit-learn's 1,797 handwritten digits")
-    digits = load_digits()
-    images, labels = torch.tensor(digits.images).float() / 16, torch.tensor(digits.target)
-    train, test = torch.randperm(len(labels)).split(1400)
-    train_chebnet((images[train], labels[train]), (images[test], labels[test]), epochs=10, K=5)
+    accuracy = digits_chebnet()[1][-1]["accuracy"]
+    print(f"ChebNet on scikit-learn's handwritten digits: test accuracy {accuracy:.1%}")
 
-    print("\nLightGCN on generated interactions (guessing gives a Recall@20 of 0.02)")
-    pairs = generated_pairs()
-    held_out = torch.rand(pairs.size(1)) < 0.2
-    train_lightgcn(pairs[:, ~held_out], pairs[:, held_out], epochs=10, lr=0.01)
+    train, test = generated_interactions().split_by_user(0.2)
+    model = LightGCN(train.num_nodes, embedding_dim=64, num_layers=3)
+    fit(model, train, epochs=20, lr=0.01)
+    recall = evaluate(model, train, test)["recall@20"]
+    print(f"LightGCN on generated interactions: Recall@20 {recall:.3f} (guessing gives 0.02)")

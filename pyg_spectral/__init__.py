@@ -1,6 +1,6 @@
 """Fast drop-in spectral graph layers and transforms for PyTorch Geometric."""
 
-from pyg_spectral import datasets, nn, recommend, transforms, utils
+from pyg_spectral import datasets, nn, plot, recommend, transforms, utils
 from pyg_spectral.coarsening import CoarsenedData, Hierarchy
 from pyg_spectral.graph import GraphOperator
 
@@ -12,6 +12,7 @@ __all__ = [
     "Hierarchy",
     "datasets",
     "nn",
+    "plot",
     "recommend",
     "transforms",
     "utils",

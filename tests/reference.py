@@ -1,5 +1,8 @@
 """Graphs to test on, and the formulas in dense float64."""
 
+import gzip
+import struct
+
 import torch
 from hypothesis import strategies as st
 from torch_geometric import EdgeIndex, typing
@@ -117,3 +120,16 @@ def clustered(num_users=120, num_items=80, each=10, seed=0):
     users = torch.arange(num_users).repeat_interleave(each)
     items = 4 * torch.randint(num_items // 4, users.shape, generator=generator) + users % 4
     return Interactions(torch.stack([users, items]), num_users, num_items)
+
+
+def write_idx_files(folder, count=24, pack=True):
+    """Write random images and labels under MNIST's names, and return them."""
+    folder.mkdir(exist_ok=True)
+    images, labels = torch.randint(256, (count, 28, 28)), torch.arange(count) % 10
+    for part in ("train", "t10k"):
+        for name, tensor in (("images-idx3", images), ("labels-idx1", labels)):
+            header = struct.pack(f">{1 + tensor.dim()}I", 0x800 + tensor.dim(), *tensor.shape)
+            content = header + bytes(tensor.flatten().tolist())
+            path = folder / f"{part}-{name}-ubyte{'.gz' if pack else ''}"
+            path.write_bytes(gzip.compress(content) if pack else content)
+    return images, labels

@@ -15,6 +15,7 @@ class GaussianKNN(Transform):
         k: Neighbours for each node.
         metric: Any metric of `scipy.spatial.distance.cdist`.
         attr: The attribute to measure; by default `pos`, or `x` where there is none.
+        approximate: Whether to search large sets approximately; see `knn_graph`.
         **options: The metric's arguments.
 
     Example:
@@ -23,17 +24,24 @@ class GaussianKNN(Transform):
     """
 
     def __init__(
-        self, k: int = 8, metric: Metric = "euclidean", attr: str | None = None, **options: Any
+        self,
+        k: int = 8,
+        metric: Metric = "euclidean",
+        attr: str | None = None,
+        approximate: bool = False,
+        **options: Any,
     ) -> None:
         self.k = check_count(k, "k", least=1)
-        self.metric, self.attr, self.options = metric, attr, options
+        self.metric, self.attr, self.approximate, self.options = metric, attr, approximate, options
 
     def forward(self, data: Data) -> Data:
         check_data(data, self)
         attr = self.attr or ("pos" if "pos" in data else "x")
         if attr not in data:
             raise ValueError(f"GaussianKNN needs '{self.attr or 'pos or x'}' in the data")
-        graph = knn_graph(data[attr], self.k, self.metric, data.batch, **self.options)
+        graph = knn_graph(
+            data[attr], self.k, self.metric, data.batch, self.approximate, **self.options
+        )
         replace_edges(data, graph, len(data[attr]))
         if isinstance(data, Batch):
             counts = data.batch[graph[0][0]].bincount(minlength=data.num_graphs)

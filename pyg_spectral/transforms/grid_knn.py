@@ -19,6 +19,7 @@ class GridKNN(Transform):
         height: If given, other sizes are refused, and `[H * W, C]` signals are accepted too.
         width: By default, `height`.
         k: Neighbours for each pixel.
+        diagonals: Whether to keep edges other than horizontal and vertical ones.
         edges: Whether to attach the graph. `InMemoryDataset` stores a copy for each sample, so
             pass `False` in a large set's `pre_transform`, and use `grid_graph` for the model.
 
@@ -28,12 +29,17 @@ class GridKNN(Transform):
     """
 
     def __init__(
-        self, height: int | None = None, width: int | None = None, k: int = 8, edges: bool = True
+        self,
+        height: int | None = None,
+        width: int | None = None,
+        k: int = 8,
+        diagonals: bool = True,
+        edges: bool = True,
     ) -> None:
         if height is None and width is not None:
             raise ValueError("'width' needs 'height'")
         self.height, self.width = height, height if width is None else width
-        self.k, self.edges = check_count(k, "k", least=1), edges
+        self.k, self.diagonals, self.edges = check_count(k, "k", least=1), diagonals, edges
         self._graphs: dict[object, tuple[Tensor, Tensor]] = {}
 
     def forward(self, data: Tensor | Data) -> Data:
@@ -66,11 +72,11 @@ class GridKNN(Transform):
         raise ValueError(f"Expected an image [C, {wanted}] or [{wanted}] (got {list(image.shape)})")
 
     def _graph(self, height: int, width: int, device: torch.device) -> tuple[Tensor, Tensor]:
-        key = (height, width, self.k, device)
+        key = (height, width, self.k, self.diagonals, device)
         graph = self._graphs.get(key)
         if graph is None:
             with lasting():
-                edge_index, edge_weight = grid_graph(height, width, self.k)
+                edge_index, edge_weight = grid_graph(height, width, self.k, self.diagonals)
                 graph = edge_index.to(device), edge_weight.to(device)
             # Photographs of ever new sizes must not pile up.
             self._graphs = dict([*list(self._graphs.items())[-7:], (key, graph)])

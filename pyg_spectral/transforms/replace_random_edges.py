@@ -13,8 +13,9 @@ class ReplaceRandomEdges(Transform):
         seed: Decides which, and by what.
 
     Example:
-        >>> ReplaceRandomEdges(p=1)(Data(edge_index=torch.tensor([[0, 1], [1, 0]]), num_nodes=9))
-        Data(edge_index=[2, 2], num_nodes=9, edge_weight=[2])
+        >>> data = Data(edge_index=torch.tensor([[0, 1], [1, 0]]), num_nodes=9)
+        >>> ReplaceRandomEdges(p=1)(data).edge_weight
+        tensor([1., 1.])
     """
 
     def __init__(self, p: float = 0.1, seed: int = 0) -> None:

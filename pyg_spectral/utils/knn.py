@@ -14,7 +14,12 @@ from pyg_spectral.utils.neighbors import Metric, nearest_neighbors
 
 
 def knn_graph(
-    pos: Tensor, k: int, metric: Metric = "euclidean", batch: OptTensor = None, **options: Any
+    pos: Tensor,
+    k: int,
+    metric: Metric = "euclidean",
+    batch: OptTensor = None,
+    approximate: bool = False,
+    **options: Any,
 ) -> tuple[Tensor, Tensor]:
     """Join each point to its `k` nearest others, in both directions, as the ChebNet paper does.
 
@@ -27,6 +32,8 @@ def knn_graph(
         k: Neighbours for each point.
         metric: Any metric of `scipy.spatial.distance.cdist`.
         batch: Each point's graph; neighbours come from the same one.
+        approximate: Search graphs of more than 4,096 points by NN-descent, which misses a few
+            neighbours. For cosine or Euclidean features; it needs the extra `approximate`.
         **options: The metric's arguments, such as `p` for `"minkowski"`.
 
     Example:
@@ -50,7 +57,7 @@ def knn_graph(
     check_count(2 * k * num_nodes, "2 k N, the bound on the edge count,")
 
     points = host.to_array(pos.detach().cpu().double())
-    distance, neighbor = nearest_neighbors(points, k, graph_of, metric, options)
+    distance, neighbor = nearest_neighbors(points, k, graph_of, metric, options, approximate)
     counts = np.minimum(sizes - 1, k)[graph_of]
     reach = np.where(counts > 0, distance[np.arange(num_nodes), counts - 1], 0)
     if not np.isfinite(reach).all():
@@ -67,14 +74,23 @@ def knn_graph(
     return host.from_scipy(incoming.maximum(incoming.T), like)
 
 
-def grid_graph(height: int, width: int | None = None, k: int = 8) -> tuple[Tensor, Tensor]:
+def grid_graph(
+    height: int, width: int | None = None, k: int = 8, diagonals: bool = True
+) -> tuple[Tensor, Tensor]:
     """Return the `knn_graph` of an image's pixels; pixel (r, c) is node `r * width + c`.
 
+    Without `diagonals`, only the edges between pixels that share a side are kept.
+
     Example:
-        >>> grid_graph(28)[0].shape
-        torch.Size([2, 6396])
+        >>> grid_graph(28)[0].shape, grid_graph(28, diagonals=False)[0].shape
+        (torch.Size([2, 6396]), torch.Size([2, 3024]))
     """
-    return knn_graph(grid_positions(height, width), k)
+    pos = grid_positions(height, width)
+    edge_index, edge_weight = knn_graph(pos, k)
+    if diagonals:
+        return edge_index, edge_weight
+    adjacent = (pos[edge_index[0]] - pos[edge_index[1]]).abs().sum(1) == 1
+    return edge_index[:, adjacent], edge_weight[adjacent]
 
 
 def grid_positions(height: int, width: int | None = None) -> Tensor:

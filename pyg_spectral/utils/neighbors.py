@@ -1,4 +1,4 @@
-"""Exact nearest-neighbour search with stable ties, in bounded memory."""
+"""Nearest-neighbour search with stable ties, in bounded memory."""
 
 from collections.abc import Callable, Iterator
 from typing import Any, TypeAlias
@@ -14,12 +14,18 @@ Neighbors: TypeAlias = tuple[np.ndarray, np.ndarray]  # [N, k] distances and ind
 
 _TREE_DIMENSIONS = 10  # above this, a tree prunes too little to beat matrix products
 _BLOCK = 1 << 21  # distances held at once
+_EXACT_POINTS = 4096  # up to here the exact search is done before an approximate one starts
 _NORMS = {"euclidean": 2, "sqeuclidean": 2, "cityblock": 1, "chebyshev": np.inf, "minkowski": 2}
 _ANGULAR = ("cosine", "correlation")
 
 
 def nearest_neighbors(
-    points: np.ndarray, k: int, graph_of: np.ndarray, metric: Metric, options: dict[str, Any]
+    points: np.ndarray,
+    k: int,
+    graph_of: np.ndarray,
+    metric: Metric,
+    options: dict[str, Any],
+    approximate: bool,
 ) -> Neighbors:
     """Return each point's k nearest others in its own graph, by distance and then by index.
 
@@ -31,6 +37,8 @@ def nearest_neighbors(
         raise TypeError(f"No SciPy metric takes {sorted(unknown)}")
     metric = metric.lower() if isinstance(metric, str) else metric
     p = _norm(metric, options)
+    if approximate and p != 2:
+        raise ValueError(f"Approximate search takes cosine or Euclidean distances (got {metric!r})")
     if p is not None and metric in _ANGULAR:
         points = _on_unit_sphere(points, metric)
     if p is not None and points.shape[1] <= _TREE_DIMENSIONS:
@@ -44,6 +52,8 @@ def nearest_neighbors(
             if count > 0:
                 own = points if len(members) == len(points) else points[members]
                 scan = _euclidean_scan(own, count) if p == 2 else _scan(own, count, metric, options)
+                if approximate and len(own) > _EXACT_POINTS:
+                    scan = _descent(own, count)
                 for rows, (near, which) in scan:
                     distance[members[rows], :count] = near
                     index[members[rows], :count] = members[which]
@@ -118,10 +128,36 @@ def _euclidean_scan(points: np.ndarray, k: int) -> Iterator[tuple[np.ndarray, Ne
     for rows in _row_blocks(len(points)):
         block = torch.addmm(squares[kept], centred[rows], targets.t(), alpha=-2).numpy()
         row, column = _candidates(block, place[rows], k, slack)
-        column = kept[column]
-        pieces = np.array_split(np.arange(len(row)), len(row) * points.shape[1] // _BLOCK + 1)
-        exact = [np.linalg.norm(points[rows[row[i]]] - points[column[i]], axis=1) for i in pieces]
-        yield rows, _best(row, column, np.concatenate(exact), k)
+        yield rows, _best(row, kept[column], _measure(points, rows[row], kept[column]), k)
+
+
+def _descent(points: np.ndarray, k: int) -> Iterator[tuple[np.ndarray, Neighbors]]:
+    """Shortlist by NN-descent; then measure the shortlist."""
+    try:
+        from pynndescent import NNDescent
+    except ImportError as error:
+        raise ImportError(
+            'Approximate search needs PyNNDescent: pip install ".[approximate]"'
+        ) from error
+    centred = points - points.mean(axis=0)
+    centred = (centred / (np.abs(centred).max() or 1)).astype(np.float32)
+    # One thread: its result depends on the count, and a forked worker may use no more.
+    index = NNDescent(
+        centred, n_neighbors=min(max(2 * k, 30), len(points) - 1), random_state=0, n_jobs=1
+    )
+    shortlist, rows = np.sort(index.neighbor_graph[0], axis=1), np.arange(len(points))
+    usable = (shortlist >= 0) & (shortlist != rows[:, None])
+    if usable.sum(axis=1).min() < k:
+        raise ValueError("The approximate search found too few neighbours; pass approximate=False")
+    row, column = usable.nonzero()[0], shortlist[usable]
+    yield rows, _best(row, column, _measure(points, row, column), k)
+
+
+def _measure(points: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    pieces = np.array_split(np.arange(len(first)), len(first) * points.shape[1] // _BLOCK + 1)
+    return np.concatenate(
+        [np.linalg.norm(points[first[i]] - points[second[i]], axis=1) for i in pieces]
+    )
 
 
 def _candidates(block: np.ndarray, own: np.ndarray, k: int, slack: float) -> Neighbors:

@@ -7,7 +7,7 @@ from hypothesis import given
 from torch.testing import assert_close
 
 from pyg_spectral import Hierarchy
-from pyg_spectral.nn import CoarsenedPool
+from pyg_spectral.nn import CoarsenedPool, LightGCNConv
 from pyg_spectral.utils import coarsen, grid_graph
 from tests.reference import NO_EDGES, P3, graphs
 
@@ -75,3 +75,13 @@ def test_bad_hierarchy(cluster, sizes, message):
 def test_a_huge_tree_is_refused():
     with pytest.raises(ValueError, match="padded size"):
         coarsen(P3, levels=50).tree_order()
+
+
+@pytest.mark.parametrize("level", [0, 1])
+def test_signals_and_graphs_in_tree_order(level):
+    hierarchy, conv = coarsen(*grid_graph(5), 3), LightGCNConv()
+    x = torch.rand(2, hierarchy.sizes[level], 3)
+    padded = hierarchy.to_tree_order(x, level, fill=-1)
+    assert (padded[0, :, 0] == -1).tolist() == (hierarchy.tree_order(level) >= x.size(1)).tolist()
+    out = hierarchy.from_tree_order(conv(padded, *hierarchy.tree_graph(level)), level)
+    assert_close(out, conv(x, *hierarchy.graph(level)))

@@ -49,14 +49,14 @@ def test_equal_sees_one_change(place):
 
 
 @pytest.mark.parametrize(
-    "shape", [(1, 6, 1, 16), (3, 7, 130, 48), (1, 401, 300, 176), (2, 5, 3, 7)]
+    "shape", [(1, 6, 1, 16), (3, 7, 130, 48), (1, 401, 300, 176), (2, 5, 3, 7), (1, 70, 65, 100)]
 )
 def test_dense_product(shape, monkeypatch):
     monkeypatch.setattr(dense_kernel, "_beats_blas", lambda: True)
     blocks, rows, depth, width = shape
     left = torch.randn(blocks, depth, rows).mT.requires_grad_()
     right = torch.randn(blocks, depth, width, requires_grad=True)
-    for other in (right, right[0]):
+    for other in (right, right[0], right.mT.contiguous().mT):
         results = []
         for multiply in (matmul, lambda a, b: (a.double() @ b.double()).float()):
             out = multiply(left, other)

@@ -1,3 +1,5 @@
+import sys
+
 import numpy as np
 import pytest
 import torch
@@ -8,6 +10,7 @@ from torch.testing import assert_close
 from torch_geometric.utils import coalesce, is_undirected
 
 from pyg_spectral.utils import grid_graph, knn_graph, neighbors
+from tests.reference import dense
 
 
 def brute_force(pos, k, metric="euclidean", **options):
@@ -122,3 +125,21 @@ def test_extreme_magnitudes():
     assert_close(knn_graph(tiny, 3, "cosine"), knn_graph(pos, 3, "cosine"))
     with pytest.raises(ValueError, match="overflow"):
         knn_graph(pos * 1e5, 3, "minkowski", p=100)
+
+
+def test_a_grid_without_diagonals():
+    edges, weight = grid_graph(3, 4, diagonals=False)
+    assert edges.size(1) == 2 * (3 * 3 + 2 * 4)
+    assert edges[1, edges[0] == 5].tolist() == [1, 4, 6, 9]
+    assert len(weight.unique()) == 1
+
+
+def test_approximate_cosine_neighbours(monkeypatch):
+    monkeypatch.setattr(neighbors, "_EXACT_POINTS", 100)
+    pos = torch.randn(1500, 8) @ torch.randn(8, 40)
+    found, exact = (dense(*knn_graph(pos, 8, "cosine", approximate=a), 1500) for a in (True, False))
+    assert ((found > 0) & (exact > 0)).sum() > 0.98 * (exact > 0).sum()
+    assert_close(found[found * exact > 0], exact[found * exact > 0], atol=0.01, rtol=0)
+    monkeypatch.setitem(sys.modules, "pynndescent", None)
+    with pytest.raises(ImportError, match="approximate"):
+        knn_graph(pos, 8, "cosine", approximate=True)

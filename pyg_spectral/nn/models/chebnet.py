@@ -6,9 +6,11 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch_geometric.data import Data
 from torch_geometric.utils import scatter
 
 from pyg_spectral.coarsening import CoarsenedData, Hierarchy
+from pyg_spectral.graph import GraphOperator
 from pyg_spectral.graph.blocks import node_major
 from pyg_spectral.graph.checks import check_count, check_share, check_signal
 from pyg_spectral.nn.conv.cheb_conv import ChebConv
@@ -95,7 +97,7 @@ class ChebNet(nn.Module):
         self.K = _for_each_stage(K, channels, "K")
         sizes = _for_each_stage(pool_sizes, channels, "pool_sizes")
         self.pools: Any = nn.ModuleList(CoarsenedPool(size, pooling) for size in sizes)
-        self.levels = [0, *itertools.accumulate(pool.steps for pool in self.pools)]
+        self.levels: list[int] = [0, *itertools.accumulate(pool.steps for pool in self.pools)]
         if hierarchy is None:
             self._check_any_graph_serves()
         # A shallow copy, so that `.to()` and loading leave the caller's hierarchy alone.
@@ -116,15 +118,13 @@ class ChebNet(nn.Module):
                         *widths, K, bias=False
                     )
                 )
-            elif self.filter == "fourier":
-                convs.append(
-                    FourierConv(
-                        *widths, *hierarchy.graph(level), hierarchy.sizes[level], bias=False
-                    )
-                )
             else:
-                graph = *hierarchy.graph(level), hierarchy.sizes[level]
-                convs.append(SplineFilterConv(*widths, K, *graph, bias=False))
+                edge_index, edge_weight = hierarchy.graph(level)
+                graph = GraphOperator(edge_index, edge_weight, hierarchy.sizes[level])
+                if self.filter == "fourier":
+                    convs.append(FourierConv(*widths, graph, bias=False))
+                else:
+                    convs.append(SplineFilterConv(*widths, K, graph, bias=False))
             nodes = [hierarchy.sizes[level]] if self.bias == "node" else []
             biases.append(torch.empty(*nodes, widths[1]))
         first = self.widths[-1] * (
@@ -144,8 +144,8 @@ class ChebNet(nn.Module):
     def forward(
         self, x: Tensor | CoarsenedData, hierarchy: Hierarchy | CoarsenedData | None = None
     ) -> Tensor:
-        if not isinstance(x, Tensor):
-            x, hierarchy = getattr(x, "x", x), x if hierarchy is None else hierarchy
+        if isinstance(x, Data):
+            return self.forward(x.x, x if hierarchy is None else hierarchy)
         if hierarchy is not None:
             self._check_any_graph_serves()
         levels = self._checked(self.hierarchy if hierarchy is None else hierarchy)
@@ -220,7 +220,7 @@ class ChebNet(nn.Module):
                     if tensor.shape != model.shape:  # In place, since an optimiser may hold it.
                         torch.utils.swap_tensors(tensor, _blank(tensor, model.shape))
                 self.dense[0].in_features = self.dense[0].weight.size(1)
-        super()._load_from_state_dict(state_dict, prefix, *args)  # type: ignore[arg-type]
+        super()._load_from_state_dict(state_dict, prefix, *args)
 
 
 def _blank(like: Tensor, shape: torch.Size) -> Tensor:
