@@ -3,6 +3,7 @@
 import argparse
 import statistics
 import time
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -27,24 +28,37 @@ RUNS = {
 }
 
 
-def paper_recipe(model: ChebNet, epochs: int, steps: int) -> tuple:
-    """Return an optimiser, its schedule by step, and the label smoothing."""
+class Recipe(NamedTuple):
+    optimizer: torch.optim.Optimizer
+    schedule: torch.optim.lr_scheduler.LRScheduler  # by step
+    smoothing: float = 0.0  # of the labels
+    shift: int = 0  # each training image moves by up to this many pixels
+
+
+def paper_recipe(model: ChebNet, epochs: int, steps: int) -> Recipe:
     decay = 5e-4 if len(model.dense) > 1 else 0  # GC10 has none.
     groups = [
         {"params": [*model.convs.parameters(), *model.biases]},
         {"params": model.dense.parameters(), "weight_decay": decay},
     ]
     optimizer = torch.optim.SGD(groups, 0.02, momentum=0.9, fused=True)
-    return optimizer, torch.optim.lr_scheduler.StepLR(optimizer, steps, 0.95), 0.0
+    return Recipe(optimizer, torch.optim.lr_scheduler.StepLR(optimizer, steps, 0.95))
 
 
-def one_cycle_recipe(
-    model: ChebNet, epochs: int, steps: int, lr: float = 3e-3, smoothing: float = 0.1
-) -> tuple:
+def one_cycle_recipe(model: ChebNet, epochs: int, steps: int) -> Recipe:
     for layer in (*model.convs, *model.dense):
-        layer.reset_parameters()  # The layers' own start is far smaller than the paper's.
-    optimizer = torch.optim.AdamW(model.parameters(), lr, weight_decay=0.05, fused=True)
-    return optimizer, torch.optim.lr_scheduler.OneCycleLR(optimizer, lr, epochs * steps), smoothing
+        layer.reset_parameters()  # The layers' own start suits Adam; the filters' biases stay.
+    optimizer = torch.optim.AdamW(model.parameters(), 3e-3, weight_decay=0.05, fused=True)
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 3e-3, epochs * steps)
+    return Recipe(optimizer, schedule, smoothing=0.1, shift=1)
+
+
+def shifted(x: Tensor, most: int) -> Tensor:
+    """Move each image at random; its black border wraps around."""
+    if most == 0:
+        return x
+    rows, columns = (torch.arange(28) + torch.randint(-most, most + 1, (2, len(x), 1))) % 28
+    return x.gather(1, (28 * rows[:, :, None] + columns[:, None]).view(-1, 784, 1))
 
 
 @torch.no_grad()
@@ -62,13 +76,14 @@ def train(name: str, data: MNIST, seed: int, epochs: int, recipe) -> tuple[ChebN
     )
     model = ChebNet(coarsen(*graph, levels=4, num_nodes=784, seed=seed), **RUNS[name][1])
     x, y = data.x[held_out:], data.y[held_out:]
-    optimizer, schedule, smoothing = recipe(model, epochs, -(-len(y) // 100))
+    optimizer, schedule, smoothing, shift = recipe(model, epochs, -(-len(y) // 100))
     with tqdm(range(epochs), f"{name}, seed {seed}", unit="epoch", leave=False) as bar:
         for _ in bar:
             model.train()
             for batch in torch.randperm(len(y)).split(100):
                 optimizer.zero_grad()
-                F.cross_entropy(model(x[batch]), y[batch], label_smoothing=smoothing).backward()
+                logits = model(shifted(x[batch], shift))
+                F.cross_entropy(logits, y[batch], label_smoothing=smoothing).backward()
                 optimizer.step()
                 schedule.step()
             validation = accuracy(model, data.x[:held_out], data.y[:held_out])

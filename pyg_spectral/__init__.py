@@ -1,6 +1,6 @@
 """Fast drop-in spectral graph layers and transforms for PyTorch Geometric."""
 
-from pyg_spectral import datasets, nn, plot, recommend, transforms, utils
+from pyg_spectral import datasets, nn, plot, recommend, responses, transforms, utils
 from pyg_spectral.coarsening import CoarsenedData, Hierarchy
 from pyg_spectral.graph import GraphOperator
 
@@ -14,6 +14,7 @@ __all__ = [
     "nn",
     "plot",
     "recommend",
+    "responses",
     "transforms",
     "utils",
 ]

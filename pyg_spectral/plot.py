@@ -13,7 +13,7 @@ from torch_geometric.typing import OptTensor
 from torch_geometric.utils import scatter
 
 from pyg_spectral.coarsening import Hierarchy
-from pyg_spectral.graph import Graph, GraphOperator
+from pyg_spectral.graph import Graph, GraphOperator, host
 from pyg_spectral.graph.normalization import DEFAULT_NORMALIZATION
 from pyg_spectral.nn import ChebConv, FourierConv
 from pyg_spectral.utils import fourier_basis
@@ -48,7 +48,7 @@ def clusters(hierarchy: Hierarchy, pos: Tensor, level: int = 1, ax: "Axes | None
     ax = _axes(ax)
     from matplotlib import colormaps
 
-    colours = colormaps["tab20"](np.random.RandomState(0).permutation(len(points))[cluster] % 20)
+    colours = colormaps["tab10"](_colouring(hierarchy, level)[cluster.numpy()])
     _draw_edges(ax, points[_array(hierarchy.graph(0)[0].t(), int)], "0.9", 0.5)
     _draw_edges(ax, np.stack([points, centres], axis=1), colours, 1.5)
     ax.scatter(points[:, 0], points[:, 1], s=_dot_size(points), c=colours, linewidths=0, zorder=2)
@@ -64,7 +64,8 @@ def signal(
     **style: Any,
 ) -> "Axes":
     """Colour the nodes by an `[N]` or `[N, 1]` signal. `style` goes to `Axes.scatter`."""
-    values = _array(x[:, 0] if x.dim() == 2 and x.size(1) == 1 else x)
+    values = _array(x)
+    values = values[:, 0] if values.shape[1:] == (1,) else values
     if values.ndim != 1:
         raise ValueError(f"'x' must be one channel, [N] or [N, 1] (got {list(x.shape)})")
     points = _points(pos, len(values))
@@ -102,7 +103,7 @@ def response(
     else:
         if eigenvalues is None:
             eigenvalues = torch.linspace(0, float(options.get("lambda_max", 2)), 500)
-        gains = layer.response(eigenvalues, **options)
+        gains = layer.response(torch.as_tensor(eigenvalues), **options)
     ax = _axes(ax)
     ax.plot(
         _array(eigenvalues), _array(gains).reshape(len(eigenvalues), -1)[:, :count], linewidth=1
@@ -156,6 +157,16 @@ def _points(pos: Tensor, num_nodes: int) -> np.ndarray:
             f"'pos' must be [{num_nodes}, 2] or [{num_nodes}, 3] (got {list(points.shape)})"
         )
     return points[:, :2]
+
+
+def _colouring(hierarchy: Hierarchy, level: int) -> np.ndarray:
+    """Give each cluster the one of ten colours that its neighbours have least."""
+    graph = host.to_scipy(*hierarchy.graph(level), hierarchy.sizes[level]).astype(bool)
+    graph, colours = graph + graph.T, np.full(hierarchy.sizes[level], 10)
+    for node, neighbours in enumerate(np.split(graph.indices, graph.indptr[1:-1])):
+        uses = np.roll(np.bincount(colours[neighbours], minlength=11)[:10], -node)
+        colours[node] = (uses.argmin() + node) % 10
+    return colours
 
 
 def _dot_size(points: np.ndarray) -> float:

@@ -1,6 +1,6 @@
 """A graph at several resolutions."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -178,6 +178,14 @@ class Hierarchy(torch.nn.Module):
             missing_keys.append(prefix + error.args[0])
         else:
             unexpected_keys.extend(prefix + key for key in state if key not in self._buffers)
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> "Hierarchy":
+        def convert(tensor: Tensor) -> Tensor:
+            """Follow the model, but not into half types, where summed weights would overflow."""
+            new = fn(tensor)
+            return tensor.to(new.device) if new.is_floating_point() and new.itemsize < 4 else new
+
+        return super()._apply(convert, recurse)
 
     def __getstate__(self) -> dict[str, Any]:
         return dict(self._buffers)  # Tensors alone, for weights-only loading.

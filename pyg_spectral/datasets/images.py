@@ -45,6 +45,7 @@ class MNIST(Dataset):
         if len(images) != len(labels):
             raise ValueError(f"{self.raw_dir} has {len(images)} images for {len(labels)} labels")
         self._x, self._y = images.flatten(1).unsqueeze(2) / 255, labels.long()
+        self._selection: tuple[object, Tensor, Tensor] = None, self._x, self._y
         self.graph = grid_graph(images.size(1), images.size(2), k)
 
     @property
@@ -63,11 +64,18 @@ class MNIST(Dataset):
 
     @property
     def x(self) -> Tensor:
-        return self._x if self._indices is None else self._x[list(self._indices)]
+        return self._selected()[0]
 
     @property
     def y(self) -> Tensor:
-        return self._y if self._indices is None else self._y[list(self._indices)]
+        return self._selected()[1]
+
+    def _selected(self) -> tuple[Tensor, Tensor]:
+        """Gather a subset once. PyG makes subsets by copying the set and changing `_indices`."""
+        if self._indices is not self._selection[0]:
+            rows = list(self.indices())
+            self._selection = self._indices, self._x[rows], self._y[rows]
+        return self._selection[1:]
 
     @property
     def num_classes(self) -> int:

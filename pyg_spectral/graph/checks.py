@@ -103,6 +103,11 @@ def check_signal(x: Tensor) -> None:
         raise TypeError("'x' must be dense; call x.to_dense()")
 
 
+def check_channels(x: Tensor, count: int) -> None:
+    if x.size(-1) != count:
+        raise ValueError(f"'x' has {x.size(-1)} channels, but the layer takes {count}")
+
+
 def count_graphs(batch: Tensor, num_nodes: int) -> int:
     """Check a batch vector and return its number of graphs, or a bound where it is unreadable."""
     if batch.dim() != 1 or batch.size(0) != num_nodes:

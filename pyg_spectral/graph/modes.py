@@ -1,12 +1,16 @@
 """The ways in which torch may be running us, and what each allows."""
 
 import contextlib
-from collections.abc import Iterator
+import functools
+from collections.abc import Callable, Iterator
+from typing import ParamSpec, TypeVar
 
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
 _NOTHING = contextlib.nullcontext()
 
 
@@ -25,6 +29,21 @@ def values_are_readable() -> bool:
 def kernels_are_usable() -> bool:
     """Tell whether work may be done out of torch's sight, where no tracer or tangent follows."""
     return values_are_readable() and forward_ad._current_level < 0
+
+
+def eager_only(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
+    """Mark code that has no route but the kernels: `torch.compile` skips it, other tracers stop."""
+
+    @functools.wraps(function)
+    def checked(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Result:
+        if not kernels_are_usable():
+            raise RuntimeError(
+                f"{function.__qualname__} does not run under tracing, torch.func or forward-mode "
+                "gradients"
+            )
+        return function(*args, **kwargs)
+
+    return torch.compiler.disable(checked)
 
 
 def needs_grad(*tensors: Tensor | None) -> bool:

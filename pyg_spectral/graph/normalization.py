@@ -76,23 +76,30 @@ def adjacency_entries(
 
 
 def laplacian_entries(
-    edge_index: Tensor, weight: Tensor, num_nodes: int, normalization: str | None
+    edge_index: Tensor,
+    weight: Tensor,
+    num_nodes: int,
+    normalization: str | None,
+    loop_weight: float = 0.0,
 ) -> tuple[Tensor, Tensor]:
     """Return the Laplacian's entry for each edge, and its diagonal.
 
     As in `get_laplacian`, degrees sum the outgoing weights and self-loops count for nothing.
+    `loop_weight` gives every node a new one, as GCN does.
     """
     source, target = edge_index.unbind()
     weight = weight.masked_fill(source == target, 0)
     degrees = degree(source, weight, num_nodes)
     if normalization is None:
         return -weight, degrees
+    if loop_weight > 0:
+        degrees = degrees + loop_weight
     if normalization == "sym":
         scale = inverse_root(degrees)
         weight = scale.index_select(0, source) * weight * scale.index_select(0, target)
     else:
         weight = weight / _without_zeros(degrees).index_select(0, source)
-    return -weight, torch.ones_like(degrees)
+    return -weight, 1 - loop_weight / degrees if loop_weight > 0 else torch.ones_like(degrees)
 
 
 def rescaled_entries(

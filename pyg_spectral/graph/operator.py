@@ -174,8 +174,8 @@ class GraphOperator:
 
     def check_undirected(self, purpose: str) -> None:
         def build() -> bool:
-            weight = self.weights().detach()
-            matrix = host.to_scipy(self.pattern.edge_index, weight, self.num_nodes)
+            edges, weight = self.pattern.edge_index, self.weights().detach()
+            matrix = host.to_scipy(edges, weight, self.num_nodes)
             matrix.eliminate_zeros()
             return host.is_symmetric(matrix, tolerance=1e-5)
 
@@ -191,13 +191,21 @@ class GraphOperator:
         normalization: str | None,
         lambda_max: OptTensor = None,
         batch: OptTensor = None,
+        loop_weight: float = 0.0,
     ) -> SparseMatrix:
         """Return the matrix that passes messages weighted by `2 L / lambda_max - I`."""
 
         def build() -> SparseMatrix:
             edges = self.pattern.edge_index
-            laplacian = laplacian_entries(edges, self.weights(dtype), self.num_nodes, normalization)
-            if normalization and lambda_max is None and not (laplacian[0] > 0).any():
+            laplacian = laplacian_entries(
+                edges, self.weights(dtype), self.num_nodes, normalization, loop_weight
+            )
+            if (
+                normalization
+                and lambda_max is None
+                and not loop_weight
+                and not (laplacian[0] > 0).any()
+            ):
                 # The bound is 2 for every graph, so L - I is what lies off the diagonal.
                 if batch is not None:
                     count_graphs(batch, self.num_nodes)
@@ -207,7 +215,9 @@ class GraphOperator:
                 return SparseMatrix(self.pattern, entries)
             return SparseMatrix(self.pattern.with_diagonal(), torch.cat([entries, diagonal]))
 
-        return self._derive(("rescaled", dtype, normalization), [lambda_max, batch], build)
+        return self._derive(
+            ("rescaled", dtype, normalization, loop_weight), [lambda_max, batch], build
+        )
 
     def _derive(
         self, key: Hashable, inputs: list[OptTensor], build: Callable[[], SparseMatrix]

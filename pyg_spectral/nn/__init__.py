@@ -5,6 +5,7 @@ from pyg_spectral.nn.conv.fourier_conv import FourierConv
 from pyg_spectral.nn.conv.lanczos_conv import LanczosConv
 from pyg_spectral.nn.conv.lightgcn_conv import LightGCNConv
 from pyg_spectral.nn.conv.ngcf_conv import NGCFConv
+from pyg_spectral.nn.conv.poly_conv import PolyConv
 from pyg_spectral.nn.conv.spline_filter_conv import SplineFilterConv
 from pyg_spectral.nn.models.chebnet import ChebNet
 from pyg_spectral.nn.models.lightgcn import LightGCN
@@ -26,5 +27,6 @@ __all__ = [
     "LightGCN",
     "LightGCNConv",
     "NGCFConv",
+    "PolyConv",
     "SplineFilterConv",
 ]

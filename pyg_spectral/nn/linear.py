@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 from torch_geometric.nn import Linear
 
+from pyg_spectral.graph.checks import check_channels
 from pyg_spectral.graph.modes import kernels_are_usable
 from pyg_spectral.spectral.dense import matmul
 
@@ -24,8 +25,7 @@ def weight_of(lin: Linear, x: Tensor) -> Tensor:
     """Return a plain layer's weight for the input `x`, which sizes a lazy one."""
     if hasattr(lin, "_hook"):
         lin(x.new_empty(0, x.size(-1)))
-    if lin.weight.size(1) != x.size(-1):
-        raise ValueError(f"'x' has {x.size(-1)} channels, but the layer takes {lin.weight.size(1)}")
+    check_channels(x, lin.weight.size(1))
     return lin.weight
 
 

@@ -2,6 +2,7 @@
 
 from pyg_spectral.nn.models.base import bpr_loss
 from pyg_spectral.recommend.evaluation import evaluate
+from pyg_spectral.recommend.graph_filter import GraphFilterCF
 from pyg_spectral.recommend.interactions import Interactions
 from pyg_spectral.recommend.item_lists import read_item_lists
 from pyg_spectral.recommend.recommender import Recommender
@@ -11,6 +12,7 @@ from pyg_spectral.recommend.training import fit, triple_loss
 from pyg_spectral.utils.ranking import top_k
 
 __all__ = [
+    "GraphFilterCF",
     "Interactions",
     "Recommender",
     "TripleSampler",

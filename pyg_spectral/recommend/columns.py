@@ -11,6 +11,12 @@ from pyg_spectral.graph.checks import check_count
 from pyg_spectral.recommend.ids import is_blank
 
 
+def wanted_columns(
+    user: str | int, item: str | int, time: str | int | None
+) -> dict[str, str | int]:
+    return {"user": user, "item": item} | ({} if time is None else {"time": time})
+
+
 def find_columns(names: Sequence[Any], wanted: Mapping[str, str | int]) -> list[int]:
     """Return the places of columns that arguments give by position, or by name in any case."""
     places = []

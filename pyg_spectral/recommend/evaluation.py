@@ -11,7 +11,7 @@ from torch_geometric import metrics
 from pyg_spectral.graph.checks import check_count
 from pyg_spectral.recommend.ids import Ids
 from pyg_spectral.recommend.interactions import Interactions, as_interactions
-from pyg_spectral.recommend.scoring import Embeddings
+from pyg_spectral.recommend.scoring import scorer_of
 
 METRICS = {
     "recall": metrics.LinkPredRecall,
@@ -36,7 +36,7 @@ def evaluate(
         model: A trained model.
         train: The pairs that it spreads over; they are left out of the rankings.
         test: The held-out pairs. Raw ids are matched with `train`'s. An item that `train` does not
-            know counts as missed, and such a user is left out with a warning.
+            know counts as missed. Users without a training pair are left out with a warning.
         k: One list length or several.
         batch_size: Users that are scored at once.
 
@@ -44,7 +44,7 @@ def evaluate(
         `recall@k`, `ndcg@k`, `precision@k`, `hit_rate@k`, `map@k` and `mrr@k`, for each k.
     """
     train = as_interactions(train)
-    return HeldOut(train, as_interactions(test), k).measure(Embeddings.of(model, train), batch_size)
+    return HeldOut(train, as_interactions(test), k).measure(scorer_of(model, train), batch_size)
 
 
 class HeldOut:
@@ -58,16 +58,34 @@ class HeldOut:
             raise ValueError("'k' is empty")
         users = _renumber(test.user_ids, train.user_ids)[test.pairs[0]]
         items = _renumber(test.item_ids, train.item_ids)[test.pairs[1]]
-        known = users < train.num_users
+        known = torch.isin(users, train.pairs[0])
         if not known.any():
-            raise ValueError("No held-out pair belongs to a user of the training data")
+            raise ValueError("No held-out pair belongs to a user with a training pair")
         if not known.all():
             count = len(users[~known].unique())
-            warnings.warn(f"Left out {count:,} users that the training data lacks", stacklevel=3)
+            warnings.warn(f"Left out {count:,} users without a training pair", stacklevel=3)
         self.users, rows = users[known].unique(return_inverse=True)
         self.truth = torch.stack([rows, items[known]])
         self.seen = train.pairs_of(self.users)
+        self._check_reachable(train.num_items)
         self._nothing = max(int(items.max()) + 1, train.num_items)
+
+    def _check_reachable(self, num_items: int) -> None:
+        seen, truth = (pairs[0] << 32 | pairs[1] for pairs in (self.seen, self.truth))
+        repeated = int(
+            (seen[torch.searchsorted(seen, truth).clamp(max=len(seen) - 1)] == truth).sum()
+        )
+        unknown = int((self.truth[1] >= num_items).sum())
+        if repeated + unknown == len(truth):
+            raise ValueError(
+                f"No held-out pair can be recommended: {repeated:,} are training pairs too, and "
+                f"{unknown:,} have an item that the training data does not know by that id"
+            )
+        if repeated > 0:
+            warnings.warn(
+                f"{repeated:,} held-out pairs are training pairs too, and count as missed",
+                stacklevel=4,
+            )
 
     def measure(self, scorer: Any, batch_size: int = 2048) -> dict[str, float]:
         _, ranked = scorer.for_users(

@@ -98,7 +98,9 @@ def _raw_id(value: Any) -> RawId | None:
     if type(value) is int:
         return value
     if isinstance(value, str):
-        return str(value) or None
+        return value.strip() or None
+    if isinstance(value, bytes):
+        return _raw_id(value.decode())
     if isinstance(value, Tensor | np.generic):
         return _raw_id(value.item())
     if is_blank(value):

@@ -17,7 +17,7 @@ from pyg_spectral.graph.formats import plain
 from pyg_spectral.graph.pattern import Pattern
 from pyg_spectral.kernels.cpu.building import peel
 from pyg_spectral.recommend import splits
-from pyg_spectral.recommend.columns import as_times, find_columns
+from pyg_spectral.recommend.columns import as_times, find_columns, wanted_columns
 from pyg_spectral.recommend.ids import Ids, encode
 from pyg_spectral.transforms.bipartite_adjacency import (
     BipartiteAdjacency,
@@ -107,7 +107,7 @@ class Interactions:
     ) -> "Interactions":
         """Read a pandas, Polars or Arrow table. Columns go by position or by name, in any case."""
         names = list(frame.column_names if hasattr(frame, "column_names") else frame.columns)
-        wanted = {"user": user, "item": item} | ({} if time is None else {"time": time})
+        wanted = wanted_columns(user, item, time)
         return cls.from_ids(*(frame[names[i]] for i in find_columns(names, wanted)))
 
     @classmethod

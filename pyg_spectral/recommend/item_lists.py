@@ -31,5 +31,11 @@ def read_item_lists(
         raise ValueError(f"{path} is empty")
     users = np.array([line[0] for line in lines])
     items = np.concatenate([line[1:] for line in lines])
+    if num_items is None and items.max(initial=0) > 100 * len(items) + 10**6:
+        raise ValueError(
+            f"{path} names item {items.max():,} in only {len(items):,} pairs. If it is a table, "
+            "use "
+            "read_interactions; otherwise pass 'num_items'"
+        )
     pairs = np.stack([users.repeat([len(line) - 1 for line in lines]), items])
     return Interactions(pairs, int(users.max()) + 1 if num_users is None else num_users, num_items)

@@ -1,16 +1,18 @@
 """Serving by raw ids."""
 
 import os
+import warnings
 from collections.abc import Iterable
 from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor
 
+from pyg_spectral.graph.checks import check_count
 from pyg_spectral.recommend import storage
 from pyg_spectral.recommend.ids import RawId
 from pyg_spectral.recommend.interactions import Interactions, as_interactions
-from pyg_spectral.recommend.scoring import Embeddings
+from pyg_spectral.recommend.scoring import one_row, restored_scorer, scorer_of
 
 Ranked: TypeAlias = list[tuple[RawId, float]]
 
@@ -34,7 +36,7 @@ class Recommender:
 
     def __init__(self, model: Any, train: Interactions | Tensor) -> None:
         self.train = as_interactions(train)
-        self._scorer = Embeddings.of(model, self.train)
+        self._scorer = scorer_of(model, self.train)
 
     def recommend(
         self,
@@ -55,8 +57,16 @@ class Recommender:
     ) -> list[Ranked]:
         """Return a list for each user; much faster than one call each."""
         rows = self.train.user_ids.indices(users)
-        seen = self.train.pairs_of(rows) if exclude_seen else None
-        return self._lists(self._scorer.for_users, rows, k, seen, candidates)
+        seen = self.train.pairs_of(rows)
+        lists = self._lists(
+            self._scorer.for_users, rows, k, seen if exclude_seen else None, candidates
+        )
+        cold = (seen[0].bincount(minlength=len(rows)) == 0).tolist()
+        if any(cold):  # Their embeddings are untrained.
+            warnings.warn(
+                f"{sum(cold):,} users have no training pair, so their lists are empty", stacklevel=2
+            )
+        return [[] if is_cold else ranked for ranked, is_cold in zip(lists, cold, strict=True)]
 
     def recommend_for_new_user(
         self, items: Iterable[RawId], k: int = 10, candidates: Iterable[RawId] | None = None
@@ -65,14 +75,14 @@ class Recommender:
         history = self.train.item_ids.indices(items).unique()
         if len(history) == 0:
             raise ValueError("A new user needs at least one item")
-        return self._lists(self._scorer.for_history, history, k, _one_row(history), candidates)[0]
+        return self._lists(self._scorer.for_history, history, k, one_row(history), candidates)[0]
 
     def similar_items(
         self, item: RawId, k: int = 10, candidates: Iterable[RawId] | None = None
     ) -> Ranked:
         """Return the items that are most like this one."""
         index = self.train.item_ids.indices([item])
-        return self._lists(self._scorer.for_item, index, k, _one_row(index), candidates)[0]
+        return self._lists(self._scorer.for_item, index, k, one_row(index), candidates)[0]
 
     def _lists(
         self,
@@ -84,7 +94,7 @@ class Recommender:
     ) -> list[Ranked]:
         ids = self.train.item_ids
         allowed = None if candidates is None else ids.indices(candidates)
-        scores, items = rank(query, min(k, len(ids) + 1), seen, allowed)
+        scores, items = rank(query, min(check_count(k, "k", least=1), len(ids) + 1), seen, allowed)
         return [
             [(ids[item], score) for item, score in zip(*row, strict=True) if item >= 0]
             for row in zip(items.tolist(), scores.tolist(), strict=True)
@@ -100,16 +110,12 @@ class Recommender:
             "user_ids": list(train.user_ids) if train.user_ids.is_named else None,
             "item_ids": list(train.item_ids) if train.item_ids.is_named else None,
         }
-        storage.save(path, "recommender", {"train": content, "embeddings": self._scorer.table})
+        storage.save(path, "recommender", {"train": content, **self._scorer.state()})
 
     @classmethod
     def load(cls, path: str | os.PathLike, device: torch.device | str = "cpu") -> "Recommender":
         """Read a file that `save` wrote. No code in it can run."""
         content, recommender = storage.load(path, "recommender"), object.__new__(cls)
         recommender.train = Interactions(**content["train"])
-        recommender._scorer = Embeddings(recommender.train, content["embeddings"].to(device))
+        recommender._scorer = restored_scorer(content, recommender.train, device)
         return recommender
-
-
-def _one_row(items: Tensor) -> Tensor:
-    return torch.stack([torch.zeros_like(items), items])

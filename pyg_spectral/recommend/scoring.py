@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor
 from torch_geometric.typing import OptTensor
@@ -9,6 +10,7 @@ from torch_geometric.typing import OptTensor
 from pyg_spectral.graph import GraphOperator
 from pyg_spectral.nn.models.base import evaluating
 from pyg_spectral.recommend.interactions import Interactions
+from pyg_spectral.recommend.item_filter import ItemFilter
 from pyg_spectral.utils.bipartite import bipartite_adjacency
 from pyg_spectral.utils.ranking import top_k
 
@@ -19,7 +21,8 @@ def graph_for(model: Any, train: Interactions) -> GraphOperator:
         raise ValueError(
             f"The model has {model.num_nodes:,} nodes, but the training data has "
             f"{train.num_users:,} "
-            f"users and {train.num_items:,} items; build the model with train.num_nodes"
+            f"users and {train.num_items:,} items. Pairs number both from 0, and the model needs "
+            "train.num_nodes"
         )
     edges, weight = bipartite_adjacency(train.pairs, train.num_users, train.num_items)
     normalizes = all(getattr(conv, "normalize", True) for conv in model.convs)
@@ -45,6 +48,9 @@ class Embeddings:
             arguments = (graph,) if hasattr(model, "score_pairs") else graph.edges()
             return cls(train, model.get_embedding(*arguments))
 
+    def state(self) -> dict[str, Any]:
+        return {"embeddings": self.table}
+
     def for_users(
         self, users: Tensor, k: int, exclude: OptTensor, candidates: OptTensor, **options: Any
     ) -> tuple[Tensor, Tensor]:
@@ -63,3 +69,51 @@ class Embeddings:
         """Rank by the cosine with one item."""
         directions = F.normalize(self._items, dim=1)
         return top_k(directions[item], directions, k, exclude, candidates)
+
+
+class Filtered:
+    """Scores by filtering each user's row of `train`, whose pairs may be newer than the filter."""
+
+    def __init__(self, train: Interactions, item_filter: ItemFilter) -> None:
+        if item_filter.num_items != train.num_items:
+            raise ValueError(
+                f"The model knows {item_filter.num_items:,} items, the data {train.num_items:,}"
+            )
+        self._train, self._filter = train, item_filter
+
+    def state(self) -> dict[str, Any]:
+        return {"filter": self._filter.state()}
+
+    def for_users(
+        self, users: Tensor, k: int, exclude: OptTensor, candidates: OptTensor, **_: Any
+    ) -> tuple[Tensor, Tensor]:
+        return self._filter.top_k(self._train.pairs_of(users), len(users), k, exclude, candidates)
+
+    def for_history(
+        self, items: Tensor, k: int, exclude: OptTensor, candidates: OptTensor
+    ) -> tuple[Tensor, Tensor]:
+        return self._filter.top_k(one_row(items), 1, k, exclude, candidates)
+
+    for_item = for_history
+
+
+def scorer_of(model: Any, train: Interactions) -> Embeddings | Filtered:
+    if isinstance(model, torch.nn.Module):
+        return Embeddings.of(model, train)
+    if not hasattr(model, "filter_for"):
+        raise TypeError(
+            f"Expected a LightGCN, an NGCF or a GraphFilterCF (got {type(model).__name__})"
+        )
+    return Filtered(train, model.filter_for(train))
+
+
+def restored_scorer(
+    state: dict[str, Any], train: Interactions, device: torch.device | str
+) -> Embeddings | Filtered:
+    if "filter" in state:
+        return Filtered(train, ItemFilter.restore(state["filter"], device))
+    return Embeddings(train, state["embeddings"].to(device))
+
+
+def one_row(items: Tensor) -> Tensor:
+    return torch.stack([torch.zeros_like(items), items])

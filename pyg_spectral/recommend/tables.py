@@ -15,13 +15,9 @@ from typing import Any
 import numpy as np
 
 from pyg_spectral.graph.checks import check_count
-from pyg_spectral.recommend.columns import find_columns
-from pyg_spectral.recommend.headers import find_header, is_label_row
+from pyg_spectral.recommend.columns import find_columns, wanted_columns
+from pyg_spectral.recommend.delimited import copy_as_utf8, load_text
 from pyg_spectral.recommend.interactions import Interactions
-
-_SAMPLE = 200  # rows that show where the header is
-_SPARE = 8  # columns beyond the table's, which catch overlong rows
-_DIALECT = "header=false, quote='\"', escape='\"', comment=''"
 
 
 def read_interactions(
@@ -34,6 +30,8 @@ def read_interactions(
     header: bool | None = None,
     encoding: str = "utf-8",
     skip: int = 0,
+    quote: str = '"',
+    escape: str | None = None,
     time_format: str | None = None,
 ) -> Interactions:
     """Read a table with a row for each interaction. It needs the extra `files`.
@@ -50,6 +48,8 @@ def read_interactions(
         header: Whether there is a header. By default the rows must show it.
         encoding: Any that Python knows.
         skip: Lines to pass over first. Titles above a recognised header need none.
+        quote: What encloses a cell that holds the separator; `""` if nothing does.
+        escape: What precedes a quote inside such a cell; by default another quote.
         time_format: A `strptime` format, for times that are neither numbers nor ISO dates.
     """
     try:
@@ -59,7 +59,7 @@ def read_interactions(
             'Reading tables needs DuckDB: pip install ".[files]" or duckdb'
         ) from error
     path = Path(path)
-    wanted = {"user": user, "item": item} | ({} if time is None else {"time": time})
+    wanted = wanted_columns(user, item, time)
     if path.stat().st_size == 0:
         raise ValueError(f"{path} is empty")
     with tempfile.TemporaryDirectory() as folder:
@@ -70,100 +70,32 @@ def read_interactions(
                 if path.suffix.lower() in (".parquet", ".pq"):
                     columns = _load_parquet(database, path, wanted)
                 else:
-                    text = _as_utf8(
-                        path, encoding, check_count(skip, "skip"), Path(folder, "t.csv")
-                    )
-                    columns = _load_text(database, text, wanted, sep, header)
+                    text = copy_as_utf8(path, encoding, check_count(skip, "skip"), Path(folder))
+                    sep = sep or ("\t" if ".tsv" in path.name.lower() else None)
+                    columns = load_text(database, text, wanted, sep, header, quote, escape or quote)
                 return _interactions(database, columns, time_format)
             except (ValueError, EOFError, gzip.BadGzipFile, duckdb.Error) as error:
                 cause = re.split(r"\n+(?:Possible|The search space|LINE)", str(error))[0]
                 raise ValueError(f"{path}: {cause}") from error
 
 
-def _as_utf8(path: Path, encoding: str, skip: int, copy: Path) -> str:
-    """Copy a file in the one encoding and line end that DuckDB reads best, keeping line numbers."""
-    opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
-    try:
-        with (
-            opener(path, "rt", encoding=encoding) as lines,
-            copy.open("w", -1, "utf-8", newline="") as out,
-        ):
-            out.writelines(
-                "\n" if i < skip or line.isspace() else line for i, line in enumerate(lines)
-            )
-    except UnicodeError as error:
-        raise ValueError(
-            f"it is not {encoding} text ({error}). Pass 'encoding', such as 'cp1252' or 'utf-16', "
-            "or "
-            "save a spreadsheet as CSV"
-        ) from error
-    return glob.escape(str(copy))
-
-
 def _load_parquet(database: Any, path: Path, wanted: dict[str, str | int]) -> list[int]:
     source, bound = "read_parquet(?, hive_partitioning=false)", [glob.escape(str(path.resolve()))]
-    names = [column[0] for column in database.execute(f"FROM {source} LIMIT 0", bound).description]
-    columns = find_columns(names, wanted)
-    cells = ", ".join(f"nullif(trim(#{c + 1}::VARCHAR), '') AS c{c}" for c in columns)
-    database.execute(f"CREATE TABLE cells AS SELECT {cells} FROM {source}", bound)
-    return columns
-
-
-def _load_text(
-    database: Any, text: str, wanted: dict[str, str | int], sep: str | None, header: bool | None
-) -> list[int]:
-    # The sniffer only names the separator and the width: left to read, it drops short first rows.
-    given = "" if sep is None else ", sep=$sep"
-    sep, width = database.execute(
-        f"SELECT Delimiter, len(Columns) FROM sniff_csv($text, {_DIALECT}, ignore_errors=true, "
-        f"null_padding=true, all_varchar=true{given})",
-        {"text": text} | ({} if sep is None else {"sep": sep}),
-    ).fetchone()
-    if width < 2:
-        raise ValueError(
-            f"splitting at {sep!r} gives one column. Pass 'sep', such as '::' or ' ', or close any "
-            "open quote"
-        )
-    names = [f"c{c}" for c in range(width + _SPARE)]
-    cells = ", ".join(f"nullif(trim({name}), '') AS {name}" for name in names)
-    database.execute(
-        f"CREATE TABLE cells AS SELECT {cells} FROM read_csv(?, {_DIALECT}, sep=?, columns=?, "
-        "auto_detect=false, null_padding=true, parallel=false)",
-        [text, sep, dict.fromkeys(names, "VARCHAR")],
-    )
-    rows = database.execute(f"FROM cells ORDER BY rowid LIMIT {_SAMPLE}").fetchall()
-    place = find_header([row[:width] for row in rows], wanted, header)
-    if place < 0 and any(isinstance(column, str) for column in wanted.values()):
-        raise ValueError("without a header, pass 'user', 'item' and 'time' as positions")
-    columns = find_columns(
-        [c or "" for c in rows[place][:width]] if place >= 0 else names[:width], wanted
-    )
-    user, item = (names[c] for c in columns[:2])
-    if place >= 0:
-        under = rows[place + 1] if len(rows) > place + 2 else rows[place]
-        if (
-            under != rows[place]
-            and all(under[c] for c in columns[:2])
-            and is_label_row(rows, place + 1)
-        ):
-            raise ValueError(
-                f"{[cell for cell in under if cell]} looks like a second header. Pass header=False "
-                "and positions, with 'skip' for the lines above the data"
+    schema = database.execute(f"DESCRIBE FROM {source}", bound).fetchall()
+    columns, cells = find_columns([column[0] for column in schema], wanted), []
+    for argument, c in zip(wanted, columns, strict=True):
+        (name, kind, *_), cell = schema[c], f"#{c + 1}"
+        if kind.endswith(("]", ")")) and not kind.startswith(("DECIMAL", "ENUM")):
+            raise ValueError(f"column {name!r} holds {kind}, not one value in each row")
+        if kind in ("FLOAT", "DOUBLE") and argument != "time":  # A blank made floats of integers.
+            cell = (
+                f"CASE WHEN isnan({cell}) THEN NULL "
+                f"WHEN abs({cell}) >= {2**24 if kind == 'FLOAT' else 2**53} "
+                f"THEN error('the {argument} ids have lost digits as floats; store them as text') "
+                f"WHEN {cell} = round({cell}) THEN {cell}::BIGINT::VARCHAR ELSE {cell}::VARCHAR END"
             )
-        labels = [rows[place][c] for c in columns[:2]]  # They recur where files were joined.
-        database.execute(
-            f"DELETE FROM cells WHERE rowid <= ? OR {user} = ? AND {item} = ?", [place, *labels]
-        )
-    database.execute(f"DELETE FROM cells WHERE coalesce({', '.join(names)}) IS NULL")
-    overlong = database.execute(
-        f"FROM cells WHERE coalesce({', '.join(names[width:])}) NOT NULL"
-    ).fetchone()
-    if overlong:
-        raise ValueError(
-            f"the row {[cell for cell in overlong if cell]} has more than {width} cells. Quote "
-            "text "
-            f"that holds {sep!r}, or pass another 'sep'"
-        )
+        cells.append(f"nullif(trim(({cell})::VARCHAR), '') AS c{c}")
+    database.execute(f"CREATE TABLE cells AS SELECT {', '.join(cells)} FROM {source}", bound)
     return columns
 
 
@@ -177,6 +109,10 @@ def _interactions(database: Any, columns: list[int], time_format: str | None) ->
             f"FROM (SELECT DISTINCT {column} AS id FROM whole)"
         )
         ids.append([row[0] for row in database.execute(f"FROM {side} ORDER BY code").fetchall()])
+    if merged := next((name for side in ids for name in side if "\n" in name), None):
+        raise ValueError(
+            f"the id {merged[:60]!r} spans lines. If quotes are part of ids, pass quote=''"
+        )
     if not ids[0]:
         raise ValueError("no row has both a user and an item. Check 'user', 'item' and 'sep'")
     moment, bound = _time_expression(database, time[0], time_format) if time else ("0", [])

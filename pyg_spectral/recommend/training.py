@@ -172,15 +172,17 @@ def fit(
     held_out = None if valid is None else _validation(train, as_interactions(valid), metric)
     trainer = Trainer(model, train, float(lr), l2, by=sample_by, num_negatives=num_negatives)
     settings = {
-        "model": f"{model!r}, dropout {[getattr(m, 'dropout', 0) for m in (model, *model.convs)]}",
+        "model": _describe(model),
         "train": _digest(train.pairs),
-        "valid": None if held_out is None else (_digest(held_out.truth), metric, validate_every),
+        "valid": None
+        if held_out is None
+        else (_digest(held_out.truth), str(metric), int(validate_every)),
         "batch_size": int(batch_size),
         "lr": float(lr),
         "l2": float(l2),
         "decay": (float(decay), epochs) if decay else None,
         "num_negatives": int(num_negatives),
-        "sample_by": sample_by,
+        "sample_by": str(sample_by),
         "seed": check_count(seed, "seed", most=2**63 - 1),
     }
     run = _Progress()
@@ -200,7 +202,7 @@ def fit(
             record = {"epoch": epoch, "loss": loss, "lr": rate}
             if held_out is not None and (epoch % validate_every == 0 or epoch == epochs):
                 record |= held_out.measure(Embeddings.of(model, train, trainer.graph))
-                run.since_best += 1
+                run.since_best += epoch % validate_every == 0  # An extended run must count alike.
                 if record[metric] > run.best_value:
                     run.best_weights = copy.deepcopy(model.state_dict())
                     run.best_value, run.since_best = record[metric], 0
@@ -227,6 +229,20 @@ def _validation(train: Interactions, valid: Interactions, metric: str) -> HeldOu
             f"'metric' must be like 'recall@20', with one of {list(METRICS)} (got {metric!r})"
         )
     return HeldOut(train, valid, int(k))
+
+
+def _describe(model: EmbeddingModel) -> list[Any]:
+    """Return what makes two models train alike, their weights aside."""
+    options = [
+        {
+            key: value
+            for key, value in vars(module).items()
+            if type(value) in (bool, int, float, str) and key != "training" and key[0] != "_"
+        }
+        for module in (model, *model.convs)
+    ]
+    shapes = {name: list(parameter.shape) for name, parameter in model.named_parameters()}
+    return [options, shapes, {name: buffer.tolist() for name, buffer in model.named_buffers()}]
 
 
 def _digest(pairs: Tensor) -> str:

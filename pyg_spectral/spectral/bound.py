@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from scipy.linalg import eigh_tridiagonal
 from scipy.sparse import csr_array
-from scipy.sparse.linalg import ArpackError, eigs
+from scipy.sparse.linalg import ArpackError, LinearOperator, eigs
 from torch import Tensor
 from torch_geometric.typing import OptTensor
 
@@ -87,11 +87,11 @@ def _largest(laplacian: csr_array, normalization: str | None, signed: bool) -> f
         estimate = np.abs(solve(laplacian.toarray())).max() * (1 + (1e-12 if symmetric else 1e-7))
     else:
         start = np.random.default_rng(0).standard_normal(num_nodes)
-        estimate = (_lanczos if symmetric else _arnoldi)(laplacian / ceiling, start) * ceiling
+        estimate = (top_eigenvalue if symmetric else _arnoldi)(laplacian / ceiling, start) * ceiling
     return min(float(estimate), ceiling)
 
 
-def _lanczos(matrix: csr_array, start: np.ndarray) -> float:
+def top_eigenvalue(matrix: csr_array | LinearOperator, start: np.ndarray) -> float:
     """Bound the top eigenvalue of a positive semi-definite matrix in a bounded number of steps.
 
     ARPACK takes minutes where the top eigenvalues crowd together, as on grids and chains.

@@ -6,12 +6,15 @@ import torch
 from torch import Tensor
 
 from pyg_spectral import kernels
+from pyg_spectral.graph.modes import kernels_are_usable
 
 
 def matmul(left: Tensor, right: Tensor) -> Tensor:
     """Return `left @ right` for `[..., M, K] @ [K, N]` or `[B, M, K] @ [B, K, N]`."""
     plain = left.is_cpu and right.is_cpu and left.dtype == right.dtype == torch.float32
-    if not plain or torch.is_autocast_enabled("cpu"):
+    # The kernel checks no size, so torch gets whatever does not fit, and reports it.
+    fits = left.size(-1) == right.size(-2) and right.shape[:-2] in ((), left.shape[:-2])
+    if not (plain and fits and kernels_are_usable()) or torch.is_autocast_enabled("cpu"):
         return left @ right
     return _Matmul.apply(left, right)
 

@@ -9,7 +9,8 @@ from scipy.sparse.csgraph import connected_components
 from scipy.sparse.linalg import ArpackNoConvergence, LinearOperator, eigsh, splu
 from torch import Tensor
 
-_DENSE_NODES = 500
+MAX_DENSE_NODES = 10_000
+_DENSE_NODES = 500  # up to here the dense solver is the faster
 _RESTARTS = 60  # before Lanczos on the matrix itself gives way to its inverse
 
 
@@ -37,7 +38,7 @@ def lowest_eigenpairs(laplacian: csr_array, k: int, signed: bool) -> tuple[Tenso
 
 def _suits_dense(matrix: csr_array, k: int) -> bool:
     return matrix.shape[0] <= _DENSE_NODES or (
-        matrix.shape[0] < 10 * k and matrix.shape[0] <= 10_000
+        matrix.shape[0] < 10 * k and matrix.shape[0] <= MAX_DENSE_NODES
     )
 
 

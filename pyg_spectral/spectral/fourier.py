@@ -7,13 +7,11 @@ from torch_geometric.typing import OptTensor
 
 from pyg_spectral.graph import Graph, GraphOperator
 from pyg_spectral.graph.blocks import is_node_major
-from pyg_spectral.graph.checks import check_count, check_signal
+from pyg_spectral.graph.checks import check_channels, check_count, check_signal
 from pyg_spectral.graph.normalization import DEFAULT_NORMALIZATION, check_symmetric_normalization
 from pyg_spectral.spectral.dense import matmul
-from pyg_spectral.spectral.eigen import lowest_eigenpairs
+from pyg_spectral.spectral.eigen import MAX_DENSE_NODES, lowest_eigenpairs
 from pyg_spectral.spectral.laplacian import host_laplacian
-
-MAX_DENSE_NODES = 10_000
 
 
 def fourier_basis(
@@ -41,10 +39,8 @@ def fourier_basis(
     ):
         raise ValueError(
             f"{count:,} eigenvectors of {graph.num_nodes:,} nodes are too many: a dense "
-            "decomposition "
-            f"stops at {MAX_DENSE_NODES:,} nodes. Pass a small 'k' for the lowest frequencies, or "
-            "use a "
-            "polynomial filter such as ChebConv, which needs none"
+            f"decomposition stops at {MAX_DENSE_NODES:,} nodes. Ask for a few of the lowest ('k', "
+            "or a layer's 'num_frequencies'), or use a polynomial filter such as ChebConv"
         )
     graph.check_undirected("A Fourier basis")
     laplacian, like = host_laplacian(graph, normalization), graph.weights().detach()
@@ -72,8 +68,7 @@ def fourier_filter(eigenvectors: Tensor, x: Tensor, response: Tensor) -> Tensor:
     """Mix a signal's channels by one `[in, out]` matrix of `response` for each frequency."""
     (nodes, _), (count, ins, outs) = eigenvectors.shape, response.shape
     _check_rows(x, nodes, "nodes")
-    if x.size(-1) != ins:
-        raise ValueError(f"'x' has {x.size(-1)} channels, but the layer takes {ins}")
+    check_channels(x, ins)
     signals = math.prod(x.shape[:-2])
     coefficients = matmul(eigenvectors.t(), x.movedim(-2, 0).reshape(nodes, signals * ins))
     mixed = matmul(coefficients.view(count, signals, ins), response)

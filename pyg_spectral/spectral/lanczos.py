@@ -8,13 +8,18 @@ from torch_geometric.typing import OptTensor
 
 from pyg_spectral.graph import Graph, GraphOperator
 from pyg_spectral.graph.checks import check_count, check_device, count_graphs
-from pyg_spectral.graph.modes import widened, working_dtype
-from pyg_spectral.graph.normalization import DEFAULT_NORMALIZATION, check_symmetric_normalization
+from pyg_spectral.graph.modes import eager_only, widened, working_dtype
+from pyg_spectral.graph.normalization import (
+    DEFAULT_NORMALIZATION,
+    check_symmetric_normalization,
+    degree,
+)
 from pyg_spectral.graph.operator import operator_for
 
 MAX_STEPS = 1000
 
 
+@eager_only
 def lanczos_basis(
     x: Tensor,
     edge_index: Graph,
@@ -42,8 +47,9 @@ def lanczos_basis(
     if x.numel() == 0:
         return x.expand(K, *x.shape)
     laplacian = graph.laplacian(working_dtype(x), normalization)
-    scale = laplacian.values.detach().abs().max()
     pack, unpack = _packing(graph, batch)
+    radii = degree(laplacian.pattern.edge_index[0], laplacian.values.detach().abs(), x.size(-2))
+    scale = pack(radii.unsqueeze(1)).amax(-1, keepdim=True)  # each graph's bound on its spectrum
     with torch.autocast(x.device.type, enabled=False):
         columns = widened(x).movedim(-2, 0).reshape(x.size(-2), -1)
         scale = torch.where(scale > 0, scale, 1)
@@ -74,7 +80,7 @@ def _packing(
 
 
 def _ritz_parts(apply: Callable[[Tensor], Tensor], x: Tensor, K: int) -> Tensor:
-    """Map `[..., M]` rows to `[..., K, M]` parts, for an operator whose largest entry is 1."""
+    """Map `[..., M]` rows to `[..., K, M]` parts, for an operator of norm at most 1."""
     threshold = torch.finfo(x.dtype).eps ** 0.6  # A shorter remainder is rounding noise.
     peak = x.detach().abs().amax(-1, keepdim=True)
     peak = torch.where(peak > 0, peak, 1)
@@ -96,6 +102,9 @@ def _ritz_parts(apply: Callable[[Tensor], Tensor], x: Tensor, K: int) -> Tensor:
         matrix = matrix + upper + upper.mT
     # LAPACK refuses NaN; here it comes back through the basis, as in any other layer.
     rotation = torch.linalg.eigh(matrix.nan_to_num()).eigenvectors
+    # Rounding can hide a breakdown. The parts that it then invents weigh nothing, and go last.
+    is_noise = rotation[..., :1, :].abs() < 30 * torch.finfo(x.dtype).eps
+    rotation = rotation.take_along_dim(is_noise.byte().argsort(dim=-1, stable=True), dim=-1)
     return (peak * length).unsqueeze(-1) * ((rotation * rotation[..., :1, :]).mT @ basis)
 
 

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from pyg_spectral.graph import SparseMatrix
-from pyg_spectral.graph.blocks import on_rows
+from pyg_spectral.graph.blocks import is_node_major, on_rows
 from pyg_spectral.graph.modes import widened
 from pyg_spectral.spectral.chebyshev import chebyshev_sum, chebyshev_terms, chebyshev_values
 from pyg_spectral.spectral.dense import matmul
@@ -19,7 +19,7 @@ _DECOMPOSITION_COST = 10  # times N^3: an eighth of the true cost, since a graph
 _MAX_RESPONSE = 1 << 24  # numbers in the eigenbasis plan's `[N, in, out]` matrices
 
 
-def chebyshev_filter(matrix: SparseMatrix, x: Tensor, weight: Tensor) -> Tensor:
+def chebyshev_filter(matrix: SparseMatrix, x: Tensor, weight: Tensor, eigenbasis: bool) -> Tensor:
     """Return `sum_k T_k(matrix) @ x @ weight[k].T` for a weight of shape `[K, out, in]`.
 
     There are three exact plans. The eigenbasis serves a small symmetric matrix under many signals.
@@ -27,11 +27,13 @@ def chebyshev_filter(matrix: SparseMatrix, x: Tensor, weight: Tensor) -> Tensor:
     terms for the backward pass.
     """
     K, out_channels, in_channels = weight.shape
-    if _eigenbasis_pays(matrix, x, weight) and (basis := _eigenbasis(matrix, K)):
+    if eigenbasis and _eigenbasis_pays(matrix, x, weight) and (basis := _eigenbasis(matrix, K)):
         response = matmul(basis[1], weight.mT.flatten(1)).view(-1, in_channels, out_channels)
         return fourier_filter(basis[0], x, response)
     if in_channels < out_channels:
-        terms, mix = chebyshev_terms(matrix, widened(x), K), weight.mT.flatten(0, 1)
+        # Single channels of a node-major signal are ready for the dense product term by term.
+        by_term = in_channels == 1 and is_node_major(x)
+        terms, mix = chebyshev_terms(matrix, widened(x), K, by_term), weight.mT.flatten(0, 1)
         return on_rows(lambda t: matmul(t.to(x.dtype).flatten(-2), mix), terms, node_dim=-3)
     terms = on_rows(lambda rows: matmul(rows, weight.flatten(0, 1).t()), x)
     return chebyshev_sum(matrix, widened(terms.unflatten(-1, (K, out_channels)))).to(terms.dtype)

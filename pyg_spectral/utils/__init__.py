@@ -3,6 +3,7 @@
 from pyg_spectral.coarsening import coarsen, graclus, normalized_cut
 from pyg_spectral.spectral.bound import lambda_max
 from pyg_spectral.spectral.chebyshev import chebyshev_basis
+from pyg_spectral.spectral.filtering import inverse_spectral_filter, spectral_filter
 from pyg_spectral.spectral.fourier import (
     fourier_basis,
     fourier_transform,
@@ -23,6 +24,7 @@ __all__ = [
     "graclus",
     "grid_graph",
     "inverse_fourier_transform",
+    "inverse_spectral_filter",
     "knn_graph",
     "lambda_max",
     "lanczos_basis",
@@ -30,4 +32,5 @@ __all__ = [
     "normalized_cut",
     "replace_random_edges",
     "rescale_laplacian",
+    "spectral_filter",
 ]

@@ -82,14 +82,13 @@ def test_a_checkpoint_brings_its_own_hierarchy(kind):
         torch.randn(3, 49, 1),
     )
     pending = model(x)
-    pending.sum().backward()
     torch.save(saved.state_dict(), file)
     file.seek(0)
     model.load_state_dict(torch.load(file, weights_only=True))
     assert_close(model(x), saved(x))
     model(x).sum().backward()
     assert all(old is new for old, new in zip(parameters, model.parameters(), strict=True))
-    assert other.sizes == sizes
+    assert (other.sizes, pending.shape) == (sizes, (3, 10))
 
 
 @pytest.mark.parametrize("kind", ["chebyshev", "lanczos"])
@@ -112,7 +111,7 @@ def test_a_batch_of_different_graphs(kind, readout):
         (lambda: ChebNet(HIERARCHY, filter="wavelet"), "'filter'"),
         (lambda: ChebNet(HIERARCHY, K=[3]), "1 entries for 2 stages"),
         (lambda: ChebNet(None, filter="fourier"), "filter='fourier'"),
-        (lambda: ChebNet(HIERARCHY, **SMALL)(torch.ones(2, 49, 1), HIERARCHY), "flatten"),
+        (lambda: ChebNet(HIERARCHY, **SMALL)(torch.ones(2, 49, 1), HIERARCHY), "own hierarchy"),
         (lambda: ChebNet(HIERARCHY, **SMALL)(torch.ones(2, 49)), r"49, 1\]"),
     ],
 )
@@ -167,3 +166,44 @@ def test_lanczos_conv_mixes_its_basis():
     assert_close(
         out, torch.einsum("kbni,oki->bno", parts, conv.lin.weight.view(2, 4, 3)) + conv.lin.bias
     )
+
+
+def test_layers_that_a_checkpoint_lacks_start_afresh():
+    model, other = ChebNet(HIERARCHY, **SMALL), ChebNet(coarsen(*grid_graph(9), 3), **SMALL)
+    with torch.inference_mode():
+        model.load_state_dict(
+            {k: t for k, t in other.state_dict().items() if "dense" not in k}, strict=False
+        )
+    model(torch.randn(2, 81, 1)).sum().backward()
+    assert model.dense[0].weight.std() > 0.05
+
+
+def test_a_batch_of_samples_on_the_models_graph():
+    model, x = ChebNet(HIERARCHY, **SMALL).eval(), torch.randn(3, 49, 1)
+    batch = Batch.from_data_list([Data(signal, HIERARCHY.graph(0)[0]) for signal in x])
+    assert_close(model(batch), model(x))
+    with pytest.raises(ValueError, match="not on this model's graph"):
+        model(Data(x[0], GRAPH[0]))
+    assert model.half().hierarchy.graph(1)[1].dtype == torch.float32
+
+
+@pytest.mark.parametrize("kind", FILTERS)
+def test_function_transforms(kind):
+    model, x = (
+        ChebNet(HIERARCHY, filter=kind, **SMALL).eval(),
+        torch.randn(2, 49, 1, requires_grad=True),
+    )
+    if kind == "lanczos":
+        with pytest.raises(RuntimeError, match="does not run under"):
+            torch.func.grad(lambda x: model(x).sum())(x)
+    else:
+        assert_close(
+            torch.func.grad(lambda x: model(x).sum())(x), torch.autograd.grad(model(x).sum(), x)[0]
+        )
+
+
+def test_a_weight_of_the_wrong_size_reaches_no_kernel():
+    conv = SplineFilterConv(1, 16, 8, *grid_graph(4))
+    conv.weight.data = conv.weight.data[:4]
+    with pytest.raises(RuntimeError, match="cannot be multiplied"):
+        conv(torch.ones(16, 1))

@@ -91,6 +91,9 @@ def test_pygs_other_methods():
     for call in (
         lambda m: m.predict_link(edges, prob=True),
         lambda m: m.predict_link(edges),
+        lambda m: m(edges, edges[:, :12].view(2, 3, 4)),
+        lambda m: m.recommendation_loss(*scores, node_id=[0, 1]),
+        lambda m: m.recommendation_loss(*scores, node_id=torch.arange(N) < 5),
         lambda m: m.link_pred_loss(scores[0], scores[1] > 0, reduction="sum"),
         lambda m: m.recommendation_loss(*scores),
         lambda m: m.recommendation_loss(*scores, node_id=nodes, lambda_reg=0.5),

@@ -38,7 +38,7 @@ def separated(sep):
         (CLEAN.replace("\n", "\r").strip(), {}),
         (CLEAN.replace("\n", "\n  \n") + ",,\n", {}),
         ("Ratings\n\n" + CLEAN, {}),
-        (CLEAN + CLEAN, {}),
+        (CLEAN + "\ufeff" + CLEAN, {}),
         (CLEAN.replace(",NA", ", NA "), {}),
         (separated(";"), {}),
         (separated("\t"), {}),
@@ -64,6 +64,11 @@ def test_files_as_people_save_them(read, content, options, columns):
         ("ann,tea\nbob,jam\n", {"header": True}, 1),
         ("1,2\n3,4\n5,6,x\n7,8,x\n9,1,x\n", {}, 5),
         ("044X,9\n123,8\n124,7\n", {}, 3),
+        ("0,1\nann,tea\nbob,jam\n", {}, 2),
+        ("kunde,artikel\n1,2\ngast,gutschein\n3,4\n5,6\n7,8\n", {"header": True}, 5),
+        ('user\titem\n1\t"Weird Al" Yankovic\n2\t12"\n', {"quote": ""}, 2),
+        ('user,item\n1,"a \\"b\\", c"\n', {"escape": "\\"}, 1),
+        ("user\titem\ttags\n1\t2\ta,b,c,d\n3\t4\ta,b,c,d\n", {"name": "r.tsv"}, 2),
         ("made,today\n1,2\n", {"skip": 1}, 1),
     ],
 )
@@ -115,6 +120,12 @@ def test_times(read, times, options):
         (f"{HEADER}\nid,title,points\n{BODY}", {"user": "who"}, "second header"),
         ("1,2,01/02/2020\n", {"time": 2}, "time_format"),
         ("1,2\n" * 30_000 + "3,tea, green\n", {}, "more than 2 cells"),
+        ("user,title,stars\n1,Good, Bad,5\n2,Ugly,4\n", {}, "more than 3 cells"),
+        ("1,2\n" * 30_000 + '3,"tea\n4,5\n', {}, "quote"),
+        ('user\titem\n1\t"Heroes\n2\tx\n3\t12"\n4\ty\n', {}, "spans lines"),
+        ("0,0,A|B|C|D\n1,2,A|B|C|D\n", {}, "both"),
+        ("1,2,5\nuser,item,stars\n3,4,5\n", {}, "above the header"),
+        ("movieId,userId,stars\n1,2,5\n", {}, "by name"),
         (b"PAR1 cut short", {"name": "r.parquet"}, "r.parquet"),
     ],
     ids=lambda value: str(value)[:20],
@@ -143,3 +154,14 @@ def test_item_lists(tmp_path):
         path.write_text(content)
         with pytest.raises(ValueError, match=message):
             read_item_lists(path)
+
+
+def test_parquet_ids_that_a_blank_made_floats(tmp_path):
+    path = tmp_path / "r.parquet"
+    duckdb.sql("FROM (VALUES (1::DOUBLE, 'a'), ('nan'::DOUBLE, 'b'))").write_parquet(str(path))
+    with pytest.warns(UserWarning, match="1 rows"):
+        assert named(read_interactions(path)) == {("1", "a")}
+    for row, message in (("1e19::DOUBLE, 1", "lost digits"), ("1, [1, 2]", "not one value")):
+        duckdb.sql(f"SELECT {row}").write_parquet(str(path))
+        with pytest.raises(ValueError, match=message):
+            read_interactions(path)

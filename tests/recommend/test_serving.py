@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 
 from pyg_spectral.nn import NGCF, LightGCN
-from pyg_spectral.recommend import Interactions, Recommender, evaluate, fit
+from pyg_spectral.recommend import GraphFilterCF, Interactions, Recommender, evaluate, fit
 from tests.reference import UI_PAIRS, clustered, ui_model
 
 DATA = Interactions(
@@ -13,8 +13,10 @@ DATA = Interactions(
 )
 
 
-@pytest.fixture(scope="module", params=[LightGCN, NGCF])
+@pytest.fixture(scope="module", params=[LightGCN, NGCF, GraphFilterCF])
 def model(request):
+    if request.param is GraphFilterCF:
+        return GraphFilterCF.chebycf(rank=4).fit(DATA)
     torch.manual_seed(0)
     model = request.param(200, 16, 2)
     fit(model, DATA, 15, 256, 0.02, progress=False)
@@ -95,7 +97,11 @@ def test_new_users_and_similar_items(model):
         assert [group(item) for item, _ in ranked] == [1] * 5
         assert "i01" not in dict(ranked)
     assert not set(history) & set(dict(recommender.recommend_for_new_user(history, 999)))
-    table = model.get_embedding(DATA.to_data().edge_index)
+
+
+def test_similarity_is_the_cosine():
+    model = LightGCN(200, 8, 2)
+    recommender, table = Recommender(model, DATA), model.get_embedding(DATA.to_data().edge_index)
     cosine = F.cosine_similarity(table[121], table[122], dim=0).item()
     assert recommender.similar_items("i01", candidates=["i02"]) == [
         ("i02", pytest.approx(cosine, abs=1e-5))
@@ -124,3 +130,18 @@ def test_one_file_holds_it_all(model, tmp_path):
     torch.save({"weights": torch.ones(1)}, path)
     with pytest.raises(ValueError, match="not a recommender"):
         Recommender.load(path)
+
+
+def test_held_out_pairs_that_cannot_be_recommended():
+    with pytest.raises(ValueError, match="4 are training pairs too"):
+        evaluate(ui_model(), UI_PAIRS, UI_PAIRS)
+    with pytest.warns(UserWarning, match="1 held-out pairs are training pairs"):
+        assert evaluate(ui_model(), UI_PAIRS, torch.tensor([[0, 0], [1, 2]]))["recall@20"] == 0.5
+
+
+def test_a_user_without_training_pairs():
+    train, test = Interactions(UI_PAIRS[:, :2], 2, 3), torch.tensor([[0, 1], [2, 0]])
+    with pytest.warns(UserWarning, match="1 users"):
+        assert evaluate(ui_model(), train, test, k=1)["recall@1"] == 1
+    with pytest.warns(UserWarning, match="1 users"):
+        assert Recommender(ui_model(), train).recommend(1) == []

@@ -81,6 +81,8 @@ def test_another_runs_file_is_left_alone(tmp_path):
     content = path.read_bytes()
     with pytest.raises(ValueError, match="another train and l2"):
         fit(fresh(), VALID, 2, checkpoint=path, l2=0, **OPTIONS)
+    with pytest.raises(ValueError, match="another model"):
+        fit(LightGCN(200, 16, 2, 0.5, dropout=0.2), TRAIN, 2, checkpoint=path, **OPTIONS)
     assert path.read_bytes() == content
     assert len(fit(fresh(), TRAIN, 2, checkpoint=path, **OPTIONS)) == 2
     path.write_bytes(content[:-99])

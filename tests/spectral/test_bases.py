@@ -127,3 +127,14 @@ def test_lanczos_treats_each_graph_of_a_batch_alone():
     assert_close(
         together, torch.cat([lanczos_basis(x[:3], P3, 4), lanczos_basis(x[3:], ring(7), 4)], 1)
     )
+
+
+def test_lanczos_is_blind_to_a_heavier_batch_mate_and_to_rounding():
+    (edges, weight), x = grid_graph(8), torch.randn(64, 1)
+    both = torch.cat([edges, edges + 64], dim=1), 5, torch.cat([weight, 1e5 * weight]), None
+    together = lanczos_basis(x.repeat(2, 1), *both, torch.arange(128) // 64)
+    assert_close(together[:, :64], lanczos_basis(x, edges, 5, weight, None))
+    edges, weight = grid_graph(20)
+    modes = fourier_basis(edges, weight.double())[1][:, [100, 110, 120, 130]].float()
+    parts = lanczos_basis(modes.sum(1, keepdim=True), edges, 10, weight)
+    assert_close(parts[:4, :, 0], modes.t(), atol=1e-3, rtol=0)

@@ -48,13 +48,15 @@ class EmbeddingModel(torch.nn.Module):
         """Score `[2, E]` pairs of nodes; by default, the graph's own edges."""
         if edge_label_index is None:
             edge_label_index = _own_edges(edge_index)
-        return self.score_pairs(edge_index, edge_label_index, edge_weight)[0]
+        pairs = edge_label_index
+        pairs = formats.plain(pairs) if isinstance(pairs, Tensor) else torch.stack(list(pairs))
+        flat = pairs.flatten(1) if pairs.dim() > 2 else pairs
+        return self.score_pairs(edge_index, flat, edge_weight)[0].view(pairs.shape[1:])
 
     def score_pairs(
         self, edge_index: Graph, pairs: Tensor, edge_weight: OptTensor = None
     ) -> tuple[Tensor, Tensor, Tensor]:
         """Return the pairs' scores, some initial embeddings, and the pairs as rows of those."""
-        pairs = formats.plain(pairs) if isinstance(pairs, Tensor) else torch.stack(list(pairs))
         check_edge_shape(pairs, "edge_label_index")
         check_range(pairs, self.num_nodes, "edge_label_index")
         if type(self).get_embedding is not EmbeddingModel.get_embedding:
@@ -96,9 +98,9 @@ class EmbeddingModel(torch.nn.Module):
             table = self.get_embedding(edge_index, edge_weight)
         sources = torch.arange(self.num_nodes, device=table.device)
         if src_index is not None:
-            sources = check_index_vector(src_index, self.num_nodes, "src_index").to(table.device)
+            sources = self._nodes(src_index, "src_index")
         if dst_index is not None:
-            check_index_vector(dst_index, self.num_nodes, "dst_index")
+            dst_index = self._nodes(dst_index, "dst_index").flatten()
         distinct, places = sources.unique(return_inverse=True)
         seen = self._seen(edge_index, distinct) if exclude_seen else None
         return top_k(table[distinct], table, k, seen, dst_index)[1][places]
@@ -122,12 +124,16 @@ class EmbeddingModel(torch.nn.Module):
         loss, rows = bpr_loss(pos_edge_rank, neg_edge_rank), self.embedding.weight
         if lambda_reg == 0:
             return loss
-        if node_id is not None and node_id.dtype == torch.bool:
-            rows = rows[node_id]
-        elif node_id is not None:
-            check_range(node_id, self.num_nodes, "node_id")
-            rows = rows.index_select(0, node_id.flatten().to(rows.device))
+        if node_id is not None:
+            rows = rows.index_select(0, self._nodes(node_id, "node_id").flatten())
         return loss + lambda_reg * rows.square().sum() / len(pos_edge_rank)
+
+    def _nodes(self, selection: Any, name: str) -> Tensor:
+        """Return checked node ids for whatever PyG would index with: ids, a list or a mask."""
+        nodes = torch.as_tensor(selection, device=self.embedding.weight.device)
+        if nodes.dtype == torch.bool and nodes.shape == (self.num_nodes,):
+            return nodes.nonzero().squeeze(1)
+        return check_index_vector(nodes.flatten(), self.num_nodes, name).view(nodes.shape)
 
     def _prepared(self, graph: Graph, weight: OptTensor) -> tuple[Graph, OptTensor]:
         """Look the graph up once for all layers, and refuse one on which nothing would spread."""

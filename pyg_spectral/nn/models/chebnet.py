@@ -13,6 +13,7 @@ from pyg_spectral.coarsening import CoarsenedData, Hierarchy
 from pyg_spectral.graph import GraphOperator
 from pyg_spectral.graph.blocks import node_major
 from pyg_spectral.graph.checks import check_count, check_share, check_signal
+from pyg_spectral.graph.modes import lasting
 from pyg_spectral.nn.conv.cheb_conv import ChebConv
 from pyg_spectral.nn.conv.fourier_conv import FourierConv
 from pyg_spectral.nn.conv.lanczos_conv import LanczosConv
@@ -53,7 +54,8 @@ class ChebNet(nn.Module):
             `"sum"`. By default the first with a hierarchy, and the second without.
 
     Shapes:
-        - one graph: `model(x)` maps `[B, N, in_channels]` to `[B, out_channels]`
+        - one graph: `model(x)` maps `[B, N, in_channels]` to `[B, out_channels]`; a batch of
+          `Data` on that graph serves too
         - different graphs: `model(batch)` or `model(x, batch.hierarchy)` gives one row a graph
 
     Example:
@@ -68,10 +70,10 @@ class ChebNet(nn.Module):
         in_channels: int = 1,
         out_channels: int = 10,
         filter: str = "chebyshev",
-        channels: Sequence[int] = (32, 64),
+        channels: int | Sequence[int] = (32, 64),
         K: int | Sequence[int] = 25,
         pool_sizes: int | Sequence[int] = 4,
-        dense_sizes: Sequence[int] = (512,),
+        dense_sizes: int | Sequence[int] = (512,),
         dropout: float = 0.5,
         bias: str = "filter",
         pooling: str = "max",
@@ -83,25 +85,28 @@ class ChebNet(nn.Module):
         for name, value in chosen.items():
             if value not in _CHOICES[name]:
                 raise ValueError(f"'{name}' must be one of {_CHOICES[name]} (got {value!r})")
-        self._needs_one_graph = [
-            f"{name}={value!r}"
-            for name, value in chosen.items()
-            if value in ("fourier", "spline", "node", "flatten")
-        ]
+            if hierarchy is None and value in ("fourier", "spline", "node", "flatten"):
+                raise ValueError(
+                    f"{name}={value!r} needs one fixed graph, so 'hierarchy' cannot be None"
+                )
         self.filter, self.bias, self.pooling, self.readout = filter, bias, pooling, readout
         self.dropout = check_share(dropout, "dropout")
-        self.widths = [check_count(c, "channels", least=1) for c in (in_channels, *channels)]
-        self.dense_sizes = [
-            check_count(n, "dense_sizes", least=1) for n in (*dense_sizes, out_channels)
-        ]
+        channels = _counts(channels, "channels")
+        self.widths = _counts(in_channels, "in_channels") + channels
+        self.dense_sizes = _counts(dense_sizes, "dense_sizes") + _counts(
+            out_channels, "out_channels"
+        )
         self.K = _for_each_stage(K, channels, "K")
         sizes = _for_each_stage(pool_sizes, channels, "pool_sizes")
         self.pools: Any = nn.ModuleList(CoarsenedPool(size, pooling) for size in sizes)
-        self.levels: list[int] = [0, *itertools.accumulate(pool.steps for pool in self.pools)]
-        if hierarchy is None:
-            self._check_any_graph_serves()
+        self.levels: list[int] = [
+            0,
+            *itertools.accumulate(size.bit_length() - 1 for size in map(int, sizes)),
+        ]
         # A shallow copy, so that `.to()` and loading leave the caller's hierarchy alone.
         self.hierarchy = None if hierarchy is None else copy.copy(self._checked(hierarchy))
+        if self.hierarchy is not None and len(self.hierarchy.level_sizes) > 1:
+            raise ValueError("For a batch of different graphs, build the model with hierarchy=None")
         self.convs, self.biases, self.dense = self._layers(self.hierarchy)
         self.reset_parameters()
         if self.hierarchy is not None:
@@ -135,19 +140,22 @@ class ChebNet(nn.Module):
 
     def reset_parameters(self) -> None:
         """Start as the paper does: weights normal with sigma 0.1 cut at two sigma, biases 0.1."""
-        for name, parameter in self.named_parameters():
-            if "bias" in name:
-                nn.init.constant_(parameter, 0.1)
-            else:
-                nn.init.trunc_normal_(parameter, std=0.1, a=-0.2, b=0.2)
+        _start(self)
 
     def forward(
         self, x: Tensor | CoarsenedData, hierarchy: Hierarchy | CoarsenedData | None = None
     ) -> Tensor:
         if isinstance(x, Data):
-            return self.forward(x.x, x if hierarchy is None else hierarchy)
-        if hierarchy is not None:
-            self._check_any_graph_serves()
+            if x.x is None:
+                raise ValueError("The data has no signal 'x'")
+            if self.hierarchy is None:
+                return self.forward(x.x, x if hierarchy is None else hierarchy)
+            return self.forward(self._on_own_graph(x), hierarchy)
+        if self.hierarchy is not None and hierarchy is not None:
+            raise ValueError(
+                "This model has its own hierarchy; for different graphs, build it with "
+                "hierarchy=None"
+            )
         levels = self._checked(self.hierarchy if hierarchy is None else hierarchy)
         check_signal(x)
         if x.shape[-2:] != (levels.sizes[0], self.widths[0]):
@@ -176,11 +184,26 @@ class ChebNet(nn.Module):
             x = x.flatten(1)
         else:
             x = scatter(x, levels.batch(self.levels[-1]), 1, len(levels.level_sizes), self.readout)
-            x = x if hierarchy is not None or len(levels.level_sizes) > 1 else x.squeeze(1)
+            x = x.squeeze(1) if hierarchy is None else x
         for lin in self.dense[:-1]:
             x = dropout(apply_linear(lin, x).relu(), self.dropout, self.training)
         out = apply_linear(self.dense[-1], x)
         return out.view(*leading, *out.shape[1:])
+
+    def _on_own_graph(self, data: Data) -> Tensor:
+        """Return `[B, N, F]` for samples that all lie on this model's graph."""
+        own: Any = self.hierarchy
+        edges, nodes, count = own.graph(0)[0], own.sizes[0], getattr(data, "num_graphs", 1)
+        starts = nodes * torch.arange(count, device=edges.device).unsqueeze(1)
+        if len(data.x) != count * nodes or not (
+            data.edge_index is None
+            or torch.equal(data.edge_index, (edges.unsqueeze(1) + starts).flatten(1))
+        ):
+            raise ValueError(
+                "The data is not on this model's graph; for different graphs, build it with "
+                "hierarchy=None"
+            )
+        return data.x.unflatten(0, (count, nodes))
 
     def _checked(self, source: object) -> Hierarchy:
         hierarchy = as_hierarchy(source)
@@ -191,14 +214,6 @@ class ChebNet(nn.Module):
                 f"hierarchy has {hierarchy.levels}; coarsen with levels={self.levels[-1]}"
             )
         return hierarchy
-
-    def _check_any_graph_serves(self) -> None:
-        if self._needs_one_graph:
-            raise ValueError(
-                f"{' and '.join(self._needs_one_graph)} ties the model to the hierarchy that it is "
-                "built "
-                "with; for different graphs, build it with hierarchy=None and without that"
-            )
 
     def _load_from_state_dict(
         self, state_dict: Mapping[str, Tensor], prefix: str, *args: Any
@@ -211,21 +226,35 @@ class ChebNet(nn.Module):
                 {k.removeprefix(key): t for k, t in state_dict.items() if k.startswith(key)}
             )
             if self._checked(stored).sizes != self.hierarchy.sizes:
-                with torch.random.fork_rng(devices=[]):
-                    fitting = nn.ModuleList(self._layers(stored)).state_dict().values()
-                own = nn.ModuleList([self.convs, self.biases, self.dense]).state_dict(
-                    keep_vars=True
-                )
-                for tensor, model in zip(own.values(), fitting, strict=True):
-                    if tensor.shape != model.shape:  # In place, since an optimiser may hold it.
-                        torch.utils.swap_tensors(tensor, _blank(tensor, model.shape))
-                self.dense[0].in_features = self.dense[0].weight.size(1)
+                with lasting(), torch.random.fork_rng(devices=[]):
+                    self._resize(_start(nn.ModuleList(self._layers(stored))))
         super()._load_from_state_dict(state_dict, prefix, *args)
 
+    def _resize(self, fitting: nn.Module) -> None:
+        """Take over fresh tensors where shapes differ, in place: an optimiser may hold ours."""
+        own = nn.ModuleList([self.convs, self.biases, self.dense]).state_dict(keep_vars=True)
+        for tensor, fresh in zip(own.values(), fitting.state_dict().values(), strict=True):
+            if tensor.shape != fresh.shape:
+                fresh = fresh.to(tensor)
+                # Only a change of dtype makes autograd forget a parameter's shape.
+                tensor.grad, tensor.data = None, tensor.new_empty(0, dtype=torch.complex64)
+                tensor.data = fresh
+        self.dense[0].in_features = self.dense[0].weight.size(1)
 
-def _blank(like: Tensor, shape: torch.Size) -> Tensor:
-    zeros = like.new_zeros(shape)
-    return nn.Parameter(zeros, like.requires_grad) if isinstance(like, nn.Parameter) else zeros
+
+def _start(layers: nn.Module) -> nn.Module:
+    for name, parameter in layers.named_parameters():
+        if name.endswith("weight"):
+            nn.init.trunc_normal_(parameter, std=0.1, a=-0.2, b=0.2)
+        else:
+            nn.init.constant_(parameter, 0.1)
+    return layers
+
+
+def _counts(value: int | Sequence[int], name: str) -> list[int]:
+    return [
+        check_count(n, name, least=1) for n in (value if isinstance(value, Sequence) else [value])
+    ]
 
 
 def _for_each_stage(value: int | Sequence[int], channels: Sequence[int], name: str) -> list[int]:

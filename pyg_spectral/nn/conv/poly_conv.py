@@ -1,0 +1,101 @@
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch_geometric.typing import Adj, OptTensor
+
+from pyg_spectral.graph.checks import check_channels, check_count, check_signal
+from pyg_spectral.graph.modes import widened, working_dtype
+from pyg_spectral.nn.conv.base import LaplacianConv
+from pyg_spectral.spectral.bases import basis_matrix
+from pyg_spectral.spectral.chebyshev import chebyshev_values
+from pyg_spectral.spectral.series import chebyshev_series
+
+
+class PolyConv(LaplacianConv):
+    r"""A learned polynomial of the normalised Laplacian L. It mixes no channels.
+
+    The output is `sum_j weight[j] p_j(L) x`, in K - 1 sparse products for every basis:
+
+    - `"chebyshev"`: `T_j(L - I)`.
+    - `"interpolation"` (ChebNetII): `weight[j]` is the gain at `1 + cos((j + 1/2) pi / K)`.
+    - `"monomial"` (GPR-GNN): `(I - L)^j`.
+    - `"bernstein"` (BernNet): `binom(K - 1, j) (2I - L)^(K-1-j) L^j / 2^(K-1)`.
+    - `"jacobi"` (JacobiConv): `P_j^(a,b)(I - L)`.
+
+    The filter starts as the identity. L is `ChebConv`'s, so the graph's self-loops are ignored.
+
+    Args:
+        K: Number of terms.
+        basis: One of the above.
+        channels: Learn a filter for each of this many channels; by default, one for all.
+        add_self_loops: Normalise with a loop on every node, as GPR-GNN does.
+        nonnegative: Pass `weight` through ReLU, as BernNet and ChebNetII do.
+        a: Jacobi's first parameter.
+        b: Its second.
+        **kwargs: Arguments of `MessagePassing`.
+
+    Shapes:
+        - x and the output: `[..., N, F]`
+
+    Example:
+        >>> PolyConv(4, "bernstein").response(torch.tensor([0.0, 2.0])).detach()
+        tensor([1., 1.])
+    """
+
+    def __init__(
+        self,
+        K: int,
+        basis: str = "chebyshev",
+        channels: int | None = None,
+        add_self_loops: bool = False,
+        nonnegative: bool = False,
+        a: float = 1.0,
+        b: float = 1.0,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__("sym", float(add_self_loops), **kwargs)
+        self.K, self.basis, self.nonnegative = check_count(K, "K", 1, 1000), basis, nonnegative
+        self._to_chebyshev = basis_matrix(
+            basis, self.K, a, b
+        ).t()  # No buffer: `.half()` would round it.
+        shape = (
+            [self.K] if channels is None else [self.K, check_count(channels, "channels", least=1)]
+        )
+        self.weight = torch.nn.Parameter(torch.empty(shape))
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        super().reset_parameters()
+        with torch.no_grad():
+            self.weight.fill_(self.basis in ("interpolation", "bernstein"))[0] = 1
+
+    def forward(self, x: Tensor, edge_index: Adj, edge_weight: OptTensor = None) -> Tensor:
+        if not torch.jit.is_scripting():
+            self._check_one_signal(x)
+        check_signal(x)
+        if self.weight.dim() == 2:
+            check_channels(x, self.weight.size(1))
+        series, bound = self._series(working_dtype(x)), torch.tensor(2.0)
+        if not torch.jit.is_scripting():  # noqa: SIM102 (TorchScript skips only a plain test)
+            if self._uses_kernels(x):
+                matrix = self._matrix(x, edge_index, edge_weight, bound, None)
+                return chebyshev_series(matrix, widened(x), series).to(x.dtype)
+        terms = self._propagated_terms(x, edge_index, edge_weight, self.K, bound, None)
+        return torch.stack([series[k] * term for k, term in enumerate(terms)]).sum(0).to(x.dtype)
+
+    def response(self, eigenvalues: Tensor) -> Tensor:
+        """Return the gain at each of L's eigenvalues, as `[E]`, or `[E, channels]`."""
+        series = self._series(torch.promote_types(working_dtype(eigenvalues), self.weight.dtype))
+        return chebyshev_values(eigenvalues.to(series) - 1, self.K) @ series
+
+    def _series(self, dtype: torch.dtype) -> Tensor:
+        weight = (self.weight.relu() if self.nonnegative else self.weight).to(dtype)
+        matrix = self._to_chebyshev.to(weight)
+        # Written out, since autocast would round a matrix product.
+        return (
+            (matrix * weight).sum(1) if weight.dim() == 1 else (matrix.unsqueeze(2) * weight).sum(1)
+        )
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(K={self.K}, basis={self.basis})"

@@ -1,0 +1,147 @@
+"""A recommender that needs no training."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from pyg_spectral.graph.checks import check_count
+from pyg_spectral.recommend import tuning
+from pyg_spectral.recommend.interactions import Interactions, as_interactions
+from pyg_spectral.recommend.item_filter import FilterSettings, ItemFilter
+from pyg_spectral.spectral.series import fit_series
+
+
+class GraphFilterCF:
+    """Scores items by a Chebyshev filter on the user-item graph.
+
+    With `N = (Du^-user_exponent R Di^-item_exponent)^power` entry by entry, scaled to a largest
+    singular value of 1, `P = N^T N` and V its leading eigenvectors, a user's row r of R scores
+
+        r Di^-b [sum_k c_k T_k(I - 2P)] Di^b  +  r Di^-b' [V diag(a) V^T] Di^b'
+
+    P is never formed. The default is the linear filter `r P`. Start from `chebycf`, `gfcf` or
+    `tune`, and use the result with `evaluate` and `Recommender`.
+
+    Args:
+        coefficients: c.
+        degree_exponent: b, or a pair for its left and right side.
+        user_exponent: See above.
+        item_exponent: By default `1 - user_exponent`.
+        power: See above.
+        rank: The number of eigenvectors; 0 for no low-rank term.
+        low_rank_weight: a: one number, or one for each of several equal bands of the eigenvectors.
+        low_rank_exponent: b', or a pair; by default b.
+
+    Example:
+        >>> from pyg_spectral.recommend import Recommender
+        >>> data = Interactions.from_ids(["ann", "bob", "ann", "cy"], ["tea", "tea", "jam", "oil"])
+        >>> Recommender(GraphFilterCF().fit(data), data).recommend("bob", k=1)[0][0]
+        'jam'
+    """
+
+    def __init__(
+        self,
+        coefficients: Sequence[float] = (0.5, -0.5),
+        degree_exponent: float | Sequence[float] = 0.0,
+        user_exponent: float = 0.5,
+        item_exponent: float | None = None,
+        power: float = 1.0,
+        rank: int = 0,
+        low_rank_weight: float | Sequence[float] = 0.3,
+        low_rank_exponent: float | Sequence[float] | None = None,
+    ) -> None:
+        item_exponent = 1 - user_exponent if item_exponent is None else item_exponent
+        low_rank_exponent = degree_exponent if low_rank_exponent is None else low_rank_exponent
+        self.settings = FilterSettings(
+            _numbers(coefficients, "coefficients", math.inf),
+            _pair(degree_exponent, "degree_exponent"),
+            _numbers(user_exponent, "user_exponent")[0],
+            _numbers(item_exponent, "item_exponent")[0],
+            _numbers(power, "power")[0],
+            check_count(rank, "rank", most=8192),
+            _numbers(low_rank_weight, "low_rank_weight", math.inf),
+            _pair(low_rank_exponent, "low_rank_exponent"),
+        )
+        self._fitted: tuple[ItemFilter, Interactions] | None = None
+
+    @classmethod
+    def gfcf(cls, rank: int = 256, low_rank_weight: float = 0.3) -> "GraphFilterCF":
+        """GF-CF (Shen et al., 2021), with its published settings."""
+        return cls(rank=rank, low_rank_weight=low_rank_weight, low_rank_exponent=0.5)
+
+    @classmethod
+    def chebycf(
+        cls,
+        phi: float = 1.5,
+        order: int = 8,
+        rank: int = 512,
+        low_rank_weight: float = 0.2,
+        degree_exponent: float = 0.4,
+    ) -> "GraphFilterCF":
+        """ChebyCF (Kim et al., 2025), with its settings for Gowalla.
+
+        The polynomial follows `1/2 - sign(x) |x|^phi / 2`. As in the authors' code, that is sampled
+        at the Chebyshev extrema and used at the roots.
+        """
+        order = check_count(order, "order", 1, 999)
+        x = torch.cos(torch.arange(order + 1, dtype=torch.float64) * math.pi / order).round(
+            decimals=15
+        )
+        series = fit_series((1 - x.sign() * x.abs() ** phi) / 2, order + 1).round(decimals=12)
+        return cls(series.tolist(), degree_exponent, rank=rank, low_rank_weight=low_rank_weight)
+
+    @classmethod
+    def tune(
+        cls,
+        train: Interactions | Tensor,
+        k: int = 20,
+        seed: int = 0,
+        device: torch.device | str = "cpu",
+        progress: bool = True,
+    ) -> "GraphFilterCF":
+        """Choose all settings for Recall@k on a held-out part of `train`, then fit on all of it."""
+        train = as_interactions(train)
+        presets = [cls.chebycf().settings, cls.gfcf().settings]
+        settings = tuning.best_settings(train, presets, k, seed, device, progress)
+        return cls(**dataclasses.asdict(settings)).fit(train, device)
+
+    def fit(
+        self, train: Interactions | Tensor, device: torch.device | str = "cpu"
+    ) -> "GraphFilterCF":
+        """Build the filter from some pairs, and return this model."""
+        train = as_interactions(train)
+        if len(train) == 0:
+            raise ValueError("There are no pairs to fit")
+        size = train.num_users, train.num_items
+        self._fitted = ItemFilter(train.pairs, size, self.settings, device), train
+        return self
+
+    def filter_for(self, data: Interactions) -> ItemFilter:
+        """Return the fitted filter, if `data` has the items that it was fitted on."""
+        if self._fitted is None:
+            raise ValueError("Call fit(train) first")
+        if data.item_ids != self._fitted[1].item_ids:
+            raise ValueError("The data has other items than the model was fitted on; fit it again")
+        return self._fitted[0]
+
+    def __repr__(self) -> str:
+        arguments = (f"{name}={value}" for name, value in dataclasses.asdict(self.settings).items())
+        return f"{type(self).__name__}({', '.join(arguments)})"
+
+
+def _numbers(value: float | Sequence[float], name: str, limit: float = 4) -> tuple[float, ...]:
+    numbers = torch.as_tensor(value, dtype=torch.float64).reshape(-1)
+    if not (0 < len(numbers) <= 1000 and (numbers.abs() < limit).all()):
+        within = "finite" if limit == math.inf else f"between -{limit} and {limit}"
+        raise ValueError(f"'{name}' must be {within}, and 1 to 1,000 numbers (got {value})")
+    return tuple(numbers.tolist())
+
+
+def _pair(value: float | Sequence[float], name: str) -> tuple[float, float]:
+    numbers = _numbers(value, name)
+    if len(numbers) > 2:
+        raise ValueError(f"'{name}' must be one number or two (got {value})")
+    return numbers[0], numbers[-1]

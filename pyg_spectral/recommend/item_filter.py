@@ -1,0 +1,160 @@
+"""A graph filter on the items, fitted to some pairs."""
+
+import dataclasses
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from scipy.sparse import csr_array
+from scipy.sparse.linalg import aslinearoperator
+from torch import Tensor
+from torch_geometric.typing import OptTensor
+
+from pyg_spectral.graph import GraphOperator
+from pyg_spectral.spectral.bound import top_eigenvalue
+from pyg_spectral.spectral.chebyshev import clenshaw
+from pyg_spectral.spectral.dense import matmul
+from pyg_spectral.spectral.subspace import leading_right_vectors
+from pyg_spectral.utils.ranking import Ranking, candidate_items
+
+_BLOCK = 64  # users filtered at once on the CPU: a whole tile of the product, and still in cache
+
+
+@dataclasses.dataclass(frozen=True)
+class FilterSettings:
+    """`GraphFilterCF`'s arguments in full; it documents them."""
+
+    coefficients: tuple[float, ...]
+    degree_exponent: tuple[float, float]
+    user_exponent: float
+    item_exponent: float
+    power: float
+    rank: int
+    low_rank_weight: tuple[float, ...]
+    low_rank_exponent: tuple[float, float]
+
+
+class ItemFilter:
+    """Maps users' rows of R to scores, a block of users at a time."""
+
+    def __init__(
+        self,
+        pairs: Tensor,
+        size: tuple[int, int],
+        settings: FilterSettings,
+        device: torch.device | str = "cpu",
+        vectors: OptTensor = None,
+    ) -> None:
+        self.pairs, self.size, self.settings, self.num_items = pairs, size, settings, size[1]
+        weight = _normalised(pairs, size, settings)
+        # N takes items to users, and its transpose takes them back.
+        self.matrix = GraphOperator(pairs, weight, size).to(device).adjacency(torch.float32, side=0)
+        self.degree = pairs[1].bincount(minlength=size[1]).to(device, torch.float32)
+        if vectors is None:
+            wanted = settings.rank > 0 and any(settings.low_rank_weight)
+            vectors = (
+                leading_right_vectors(self.matrix, settings.rank)
+                if wanted
+                else torch.empty(size[1], 0)
+            )
+        self.vectors = vectors.to(device)
+
+    def state(self) -> dict[str, Any]:
+        settings = dataclasses.asdict(self.settings)
+        return {
+            "pairs": self.pairs.int(),
+            "size": self.size,
+            "settings": settings,
+            "vectors": self.vectors,
+        }
+
+    @classmethod
+    def restore(cls, state: dict[str, Any], device: torch.device | str) -> "ItemFilter":
+        settings = FilterSettings(**state["settings"])
+        return cls(state["pairs"].long(), state["size"], settings, device, state["vectors"])
+
+    def top_k(
+        self, histories: Tensor, num_users: int, k: int, exclude: OptTensor, candidates: OptTensor
+    ) -> tuple[Tensor, Tensor]:
+        """Rank for the users of `[2, E]` pairs, which are sorted by user."""
+        items = candidate_items(candidates, self.num_items, self.degree.device)
+        ranking = Ranking((num_users, self.num_items), k, items, exclude, self.degree)
+        for users, block in self.blocks(histories, num_users):
+            scores = self.scores(block, len(users))
+            ranking.offer((scores if candidates is None else scores[items]).t().contiguous(), users)
+        return ranking.result()
+
+    def blocks(self, histories: Tensor, num_users: int) -> Iterator[tuple[Tensor, Tensor]]:
+        """Yield some users at a time, and their pairs with the users numbered from 0."""
+        device = self.degree.device
+        step = _BLOCK if device.type == "cpu" else max(_BLOCK, (1 << 26) // sum(self.size))
+        starts = torch.arange(0, num_users + step, step)
+        bounds = torch.searchsorted(histories[0].contiguous(), starts).tolist()
+        for start, low, high in zip(starts.tolist(), bounds, bounds[1:], strict=False):
+            users = torch.arange(start, min(start + step, num_users), device=device)
+            yield users, (histories[:, low:high] - torch.tensor([[start], [0]])).to(device)
+
+    def scores(self, block: Tensor, count: int) -> Tensor:
+        """Return `[items, count]` scores for a block's pairs."""
+        settings = self.settings
+        before, after = settings.degree_exponent
+        out = self.polynomial(self.signal(block, count, before), settings.coefficients)
+        out.mul_(self.scaling(after).unsqueeze(1))
+        if self.vectors.size(1) > 0:
+            before, after = settings.low_rank_exponent
+            bands = torch.tensor(settings.low_rank_weight, dtype=out.dtype, device=out.device)
+            spectrum = self.spectrum(block, count, before) * bands[self.band_of_vectors(len(bands))]
+            with torch.autocast(out.device.type, enabled=False):
+                out.addcmul_(
+                    matmul(self.vectors, spectrum.t().contiguous()),
+                    self.scaling(after).unsqueeze(1),
+                )
+        return out
+
+    def scaling(self, exponent: float) -> Tensor:
+        """Return each item's degree to a power; an item that nobody has gets 0."""
+        return torch.where(self.degree > 0, self.degree.clamp(min=1) ** exponent, 0)
+
+    def signal(self, block: Tensor, count: int, exponent: float) -> Tensor:
+        """Return the users' rows of `R Di^-exponent`, as `[1, items, count]`."""
+        rows = self.degree.new_zeros(self.num_items, count)
+        return rows.index_put_((block[1], block[0]), self.scaling(-exponent)[block[1]])[None]
+
+    def spectrum(self, block: Tensor, count: int, exponent: float) -> Tensor:
+        """Return `R Di^-exponent V`, from the pairs alone."""
+        offsets = torch.searchsorted(
+            block[0].contiguous(), torch.arange(count, device=block.device)
+        )
+        weight = self.scaling(-exponent)[block[1]]
+        return F.embedding_bag(
+            block[1], self.vectors, offsets, mode="sum", per_sample_weights=weight
+        )
+
+    def band_of_vectors(self, num_bands: int) -> Tensor:
+        places = torch.arange(self.vectors.size(1), device=self.vectors.device)
+        return places * num_bands // self.settings.rank
+
+    def polynomial(self, signal: Tensor, coefficients: tuple[float, ...]) -> Tensor:
+        """Apply `sum c_k T_k(I - 2P)`. On the user-item graph S, term k is `(-1)^k T_2k(S)`."""
+        last = max((k for k, c in enumerate(coefficients) if c), default=0)
+
+        def term(j: int) -> tuple[float, Tensor] | None:
+            return None if j % 2 else ((-1) ** (j // 2) * coefficients[j // 2], signal)
+
+        return clenshaw([self.matrix.t(), self.matrix], term, 2 * last + 1)[0]
+
+
+def _normalised(pairs: Tensor, size: tuple[int, int], settings: FilterSettings) -> Tensor:
+    """Return N's entries, scaled so that P's largest eigenvalue is 1."""
+    exponents = settings.power * settings.user_exponent, settings.power * settings.item_exponent
+    users, items = (
+        ids.bincount().double()[ids] ** -e for ids, e in zip(pairs, exponents, strict=True)
+    )
+    weight = users * items
+    if exponents != (0.5, 0.5):
+        weight = weight / weight.max()
+        matrix = aslinearoperator(csr_array((weight.numpy(), tuple(pairs.numpy())), size))
+        weight /= top_eigenvalue(matrix.T @ matrix, np.random.default_rng(0).random(size[1])) ** 0.5
+    return weight.float()

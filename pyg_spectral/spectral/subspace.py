@@ -1,0 +1,40 @@
+"""The leading singular vectors of a sparse matrix, by subspace iteration."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from pyg_spectral.graph import SparseMatrix
+from pyg_spectral.spectral.dense import matmul
+
+_SPREAD = 100  # how far apart float32 columns may drift in size before they are made orthonormal
+
+
+def leading_right_vectors(matrix: SparseMatrix, rank: int, steps: int = 24) -> Tensor:
+    """Return `[columns, rank]` orthonormal vectors; fewer, if the matrix's rank is lower.
+
+    The start is seeded. `steps` products with `matrix.T @ matrix` refine it.
+    """
+    size = matrix.t().num_rows
+    width = min(16 * math.ceil(1.25 * rank / 16), size, matrix.num_rows + 16)
+    start = torch.randn(size, width, generator=torch.Generator().manual_seed(0))
+    basis, stride = start.to(matrix.values), 1
+    while steps > 0:
+        for _ in range(stride):
+            basis = matrix.t() @ (matrix @ basis)
+        basis, spread = _orthonormal(basis)
+        steps -= stride
+        stride = max(1, min(4, int(stride * math.log(_SPREAD) / math.log(max(spread, 1.1)))))
+    basis = _orthonormal(basis)[0]
+    image = matrix @ basis
+    rotation = torch.linalg.eigh(matmul(image.t(), image).cpu().double()).eigenvectors.flip(1)
+    return matmul(basis, rotation[:, :rank].to(basis).contiguous())
+
+
+def _orthonormal(columns: Tensor) -> tuple[Tensor, float]:
+    """Return a basis of the columns, less directions lost in rounding, and their spread."""
+    squares, rotation = torch.linalg.eigh(matmul(columns.t(), columns).cpu().double())
+    kept = squares > 1e-6 * squares[-1]
+    whitening = (rotation[:, kept] * squares[kept].rsqrt()).to(columns).contiguous()
+    return matmul(columns, whitening), math.sqrt(squares[-1] / squares[kept][0])

@@ -1,0 +1,104 @@
+import pytest
+import torch
+from torch.testing import assert_close
+
+from pyg_spectral.recommend import GraphFilterCF, Interactions, Recommender, evaluate
+from tests.reference import UI_PAIRS, clustered, power
+
+DATA = Interactions(clustered(each=6).pairs, 121, 81)  # One user and one item have no pair.
+
+
+def dense_scores(settings, data):
+    R = torch.tensor(data.to_scipy().toarray()).double()
+    users, items = R.sum(1, keepdim=True), R.sum(0)
+    N = (
+        power(users, -settings.user_exponent) * R * power(items, -settings.item_exponent)
+    ) ** settings.power
+    N = N / torch.linalg.matrix_norm(N, 2)
+    values, vectors = (t.flip(-1) for t in torch.linalg.eigh(N.t() @ N))
+    angles = (1 - 2 * values).clamp(-1, 1).acos()
+    gains = sum(c * torch.cos(k * angles) for k, c in enumerate(settings.coefficients))
+    bands = torch.tensor(settings.low_rank_weight).repeat_interleave(
+        settings.rank // len(settings.low_rank_weight)
+    )
+    low = vectors[:, : settings.rank]
+    parts = [
+        (vectors * gains @ vectors.t(), settings.degree_exponent),
+        (low * bands @ low.t(), settings.low_rank_exponent),
+    ]
+    return sum(
+        R * power(items, -left) @ matrix * power(items, right) for matrix, (left, right) in parts
+    )
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        GraphFilterCF(),
+        GraphFilterCF([2.0]),
+        GraphFilterCF.gfcf(rank=4),
+        GraphFilterCF.chebycf(rank=4),
+        GraphFilterCF(
+            [0.1, -0.5, 0.3],
+            (0.2, 0.6),
+            0.7,
+            0.4,
+            0.8,
+            rank=64,
+            low_rank_weight=[0.5, 0.1],
+            low_rank_exponent=(0, 0.3),
+        ),
+    ],
+)
+def test_formula(backend, model):
+    lists = Recommender(model.fit(DATA), DATA).recommend_many(range(120), 81, exclude_seen=False)
+    scores = torch.tensor([[score for _, score in sorted(ranked)] for ranked in lists]).double()
+    assert_close(scores, dense_scores(model.settings, DATA)[:120], atol=3e-4, rtol=0)
+
+
+def test_chebycfs_published_coefficients():
+    expected = (0.5, -0.4927, 0, -0.0323, 0, 0.0211, 0, -0.0011, 0)
+    assert GraphFilterCF.chebycf().settings.coefficients == pytest.approx(expected, abs=1e-4)
+
+
+def test_a_new_user_is_ranked_like_a_known_one():
+    recommender = Recommender(GraphFilterCF.chebycf(rank=8).fit(DATA), DATA)
+    history, candidates = DATA.pairs[1, DATA.pairs[0] == 3], range(0, 80, 3)
+    new, known = (
+        recommender.recommend_for_new_user(history, 5, candidates),
+        recommender.recommend(3, 5, candidates),
+    )
+    assert dict(new) == pytest.approx(dict(known), abs=1e-6)
+
+
+def test_a_rank_beyond_the_data():
+    assert [
+        item
+        for item, _ in Recommender(GraphFilterCF.chebycf().fit(UI_PAIRS), UI_PAIRS).recommend(0)
+    ] == [2]
+
+
+def test_tune_finds_the_structure_and_repeats():
+    train, test = clustered(each=8).split_by_user(0.2)
+    model = GraphFilterCF.tune(train, k=10, progress=False)
+    recalls = [
+        evaluate(m, train, test, 10)["recall@10"]
+        for m in (model, GraphFilterCF.chebycf().fit(train))
+    ]
+    assert recalls[0] > max(0.5, recalls[1])  # Guessing gives 0.13, and knowing the groups 0.67.
+    assert eval(repr(model)).settings == GraphFilterCF.tune(train, k=10, progress=False).settings
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: evaluate(GraphFilterCF(), UI_PAIRS, torch.tensor([[0], [2]])), "fit"),
+        (lambda: Recommender(GraphFilterCF().fit(UI_PAIRS), DATA), "other items"),
+        (lambda: GraphFilterCF([torch.nan]), "finite"),
+        (lambda: GraphFilterCF(degree_exponent=(1, 2, 3)), "one number or two"),
+        (lambda: GraphFilterCF.tune(torch.tensor([[0, 1], [0, 1]])), "several items"),
+    ],
+)
+def test_bad_input(call, message):
+    with pytest.raises(ValueError, match=message):
+        call()
