@@ -1,5 +1,9 @@
+import os
+
 import pytest
 import torch
+
+os.environ.setdefault("MPLBACKEND", "agg")  # Tests open no window.
 
 
 @pytest.fixture(autouse=True)

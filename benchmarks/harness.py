@@ -1,5 +1,6 @@
 """Races, and how one process measures them."""
 
+import copy
 import ctypes
 import gc
 import re
@@ -41,17 +42,18 @@ class Race:
 
 
 def median_seconds(race: Race) -> dict[str, float]:
-    """Check that all agree, then time them in turns, so that a drifting machine slows all alike."""
-    ours = race.ours()
-    for work, _ in race.rivals.values():
-        race.agree(ours, work())
-    del ours
+    """Check that all agree, then time them in turns, so that a drifting machine slows all."""
     seconds: dict[str, list[float]] = {name: [] for name in race.contestants}
-    for _ in range(1 + race.rounds):
+    for turn in range(1 + race.rounds):  # The first warms up, and is the one that is checked.
+        results = []
         for name, work in race.contestants.items():
             start = time.perf_counter()
-            work()
+            result = work()
             seconds[name].append(time.perf_counter() - start)
+            results += [copy.deepcopy(result)] if turn == 0 else []
+            del result
+        for theirs in results[1:]:
+            race.agree(results[0], theirs)
     return {name: statistics.median(times[1:]) for name, times in seconds.items()}
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import torch
 import torch_geometric
 
-from benchmarks import cheb_conv, chebnet, graphs, lightgcn_conv, recommend, startup
+from benchmarks import cheb_conv, chebnet, filters, graphs, lightgcn_conv, recommend, startup
 from benchmarks.harness import OURS, median_seconds, peak_bytes
 
 RACES = {
@@ -20,6 +20,7 @@ RACES = {
     **chebnet.RACES,
     **graphs.RACES,
     **recommend.RACES,
+    **filters.RACES,
 }
 
 

@@ -84,13 +84,13 @@ class GraphFilterCF:
         """ChebyCF (Kim et al., 2025), with its settings for Gowalla.
 
         The polynomial follows `1/2 - sign(x) |x|^phi / 2`. As in the authors' code, that is sampled
-        at the Chebyshev extrema and used at the roots.
+        at the Chebyshev extrema and used at the roots, with three decimals.
         """
         order = check_count(order, "order", 1, 999)
-        x = torch.cos(torch.arange(order + 1, dtype=torch.float64) * math.pi / order).round(
-            decimals=15
-        )
-        series = fit_series((1 - x.sign() * x.abs() ** phi) / 2, order + 1).round(decimals=12)
+        x = torch.cos(torch.arange(order + 1, dtype=torch.float64) * math.pi / order)
+        x = x.round(decimals=3)
+        gains = ((1 - x.sign() * x.abs() ** phi) / 2).round(decimals=3)
+        series = fit_series(gains, order + 1).round(decimals=12)
         return cls(series.tolist(), degree_exponent, rank=rank, low_rank_weight=low_rank_weight)
 
     @classmethod

@@ -1,0 +1,62 @@
+"""Each example runs to its end, on small data."""
+
+import re
+import runpy
+import shlex
+import sys
+from pathlib import Path
+
+import pytest
+import scipy.io
+import torch
+from torch_geometric.data import Data
+from torch_geometric.utils import to_scipy_sparse_matrix
+
+from pyg_spectral.utils import knn_graph
+from tests.reference import clustered, write_idx_files
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    """Work in a folder that has every file that an example could want."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(EXAMPLES)
+    write_idx_files(tmp_path)
+    for name, part in zip(("train", "test"), clustered().split_by_user(), strict=True):
+        Path(f"{name}.txt").write_text("".join(f"{u} {i}\n" for u, i in part.pairs.t().tolist()))
+    pos = torch.rand(200, 2)
+    scipy.io.savemat(
+        "roads.mat", {"A": to_scipy_sparse_matrix(knn_graph(pos, 3)[0]), "xy": pos.numpy()}
+    )
+
+
+@pytest.mark.parametrize(
+    ("command", "expected"),
+    [
+        ("quickstart.py", r"(?s)accuracy 9\d.*Recall@20 0\.[3-9]"),
+        ("mnist.py .", "epoch 2"),
+        ("chebnet_paper.py --root . --epochs 2 --seeds 0", "random-graph"),
+        ("feature_table.py", r"test accuracy (9\d|100)"),
+        ("unet.py", r"before, 0\.[0-2]"),
+        ("graph_classification.py", r"test accuracy ([6-9]\d|100)"),
+        ("pictures.py", ""),
+        ("gowalla.py --root . --epochs 2", "fast, 2 epochs"),
+        ("gowalla_from_layers.py .", "epoch 5"),
+        ("your_own_csv.py train.txt --sep ' ' --save model.pt", "For 0:"),
+        ("graph_filter_cf.py Gowalla --root .", "tune: Recall@20"),
+        ("denoising.py roads.mat", "wavelet shrinkage"),
+    ],
+)
+def test_example(folder, command, expected, monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", shlex.split(command))
+    runpy.run_path(str(EXAMPLES / sys.argv[0]), run_name="__main__")
+    assert re.search(expected, capsys.readouterr().out) if expected else Path("plots.png").exists()
+
+
+def test_node_classification():
+    y = torch.arange(60) % 2
+    data = Data(torch.eye(2)[y], knn_graph(y + 0.1 * torch.rand(60), 3)[0], y=y)
+    row = runpy.run_path(str(EXAMPLES / "node_classification.py"))["row"]("toy", data, 2, 30)
+    assert row.count("100.0 ± 0.0") == 6
