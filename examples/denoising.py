@@ -1,4 +1,7 @@
-"""Denoise a generated signal on the Minnesota roads, from PyGSP's `minnesota.mat`."""
+"""Denoise a generated signal on the Minnesota roads, from PyGSP's `minnesota.mat`.
+
+That file is in PyGSP's folder `pygsp/data/pointclouds`.
+"""
 
 import argparse
 
@@ -24,7 +27,7 @@ if __name__ == "__main__":
     clean = torch.sin(2 * centred[:, :1] + centred[:, 1:]).sign()
     noisy = clean + 0.5 * torch.randn_like(clean)
 
-    bank, options = responses.meyer(5, lambda_max=10), {"K": 60, "normalization": None}
+    bank, options = responses.meyer(5), {"normalization": None}
     smooth, *details = spectral_filter(noisy, edge_index, bank, **options)
     shrunk = torch.stack([smooth, *(F.softshrink(detail, 0.3) for detail in details)])
     signals = {

@@ -40,7 +40,6 @@ if __name__ == "__main__":
     result = evaluate(model, dataset.train, dataset.test)
     print(
         f"{args.recipe}, {recipe['epochs']} epochs, {(time.perf_counter() - start) / 60:.1f} "
-        "minutes: "
-        f"Recall@20 / NDCG@20 {result['recall@20']:.4f} / {result['ndcg@20']:.4f} (published "
-        f"{published})"
+        f"minutes: Recall@20 / NDCG@20 {result['recall@20']:.4f} / {result['ndcg@20']:.4f} "
+        f"(published {published})"
     )

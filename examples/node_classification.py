@@ -44,7 +44,13 @@ class Net(nn.Module):
                 add_remaining_self_loops(self.edges, num_nodes=len(data.x))[0],
             )
         else:
-            self.conv = PolyConv(11, name, nonnegative=name in ("interpolation", "bernstein"))
+            self.conv = PolyConv(
+                11,
+                name,
+                channels=self.last.out_features if name == "jacobi" else None,
+                add_self_loops=name == "monomial",
+                nonnegative=name in ("interpolation", "bernstein"),
+            )
 
     def forward(self) -> Tensor:
         x = self.words(self.columns, self.offsets, F.dropout(self.values, 0.5, self.training))
@@ -79,7 +85,7 @@ def row(name: str, data: Data, seeds: int, epochs: int) -> str:
     data, cells = Compose([NormalizeFeatures(), ToUndirected()])(data), [name]
     for model in tqdm(MODELS, name, leave=False):
         scores = [accuracy(model, data, seed, epochs) for seed in range(seeds)]
-        cells.append(f"{statistics.mean(scores):.1f} ± {statistics.stdev(scores):.1f}")
+        cells.append(f"{statistics.mean(scores):.1f} ± {statistics.pstdev(scores):.1f}")
     return f"| {' | '.join(cells)} |"
 
 

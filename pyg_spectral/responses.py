@@ -1,87 +1,110 @@
-"""Ready responses for `spectral_filter`: functions from eigenvalues to gains.
+"""Ready responses for `spectral_filter`: functions from eigenvalues to gains, which pickle.
 
-Their parameters may be tensors that require gradients, except for the edge of an ideal filter.
+`time`, `smoothness` and a soft filter's arguments may be tensors that require gradients.
 """
 
 import math
+from collections.abc import Callable
+from functools import partial
 
 import torch
 from torch import Tensor
 
 from pyg_spectral.graph.checks import check_count
-from pyg_spectral.spectral.filtering import Response
+from pyg_spectral.spectral.approximation import Bank, Response
 
-_MAX_FILTERS = 100
+Number = float | Tensor
 
 
-def heat(time: float | Tensor = 1.0) -> Response:
+def heat(time: Number = 1.0) -> Response:
     """Diffusion: `exp(-time * eigenvalue)`."""
-    _check_not_negative(time, "time")
-    return lambda eigenvalues: torch.exp(-time * eigenvalues)
+    return partial(_heat, _checked(time, "time"))
 
 
-def tikhonov(smoothness: float | Tensor = 1.0) -> Response:
+def tikhonov(smoothness: Number = 1.0) -> Response:
     """Denoising: the y that minimises `|y - x|^2 + smoothness * y^T L y`."""
-    _check_not_negative(smoothness, "smoothness")
-    return lambda eigenvalues: 1 / (1 + smoothness * eigenvalues)
+    return partial(_tikhonov, _checked(smoothness, "smoothness"))
 
 
-def low_pass(cutoff: float | Tensor, softness: float | Tensor = 0.0) -> Response:
+def low_pass(cutoff: Number, softness: Number = 0.0) -> Response:
     """1 up to `cutoff`, then 0: a jump, best with `jackson`, or a sigmoid of scale `softness`."""
-    _check_not_negative(softness, "softness")
-    if softness == 0:
-        return lambda eigenvalues: (eigenvalues <= cutoff).to(eigenvalues.dtype)
-    return lambda eigenvalues: torch.sigmoid((cutoff - eigenvalues) / softness)
+    return partial(_band, None, _checked(cutoff, "cutoff"), _checked(softness, "softness"))
 
 
-def high_pass(cutoff: float | Tensor, softness: float | Tensor = 0.0) -> Response:
+def high_pass(cutoff: Number, softness: Number = 0.0) -> Response:
     """What `low_pass` leaves out."""
-    low = low_pass(cutoff, softness)
-    return lambda eigenvalues: 1 - low(eigenvalues)
+    return partial(_band, _checked(cutoff, "cutoff"), None, _checked(softness, "softness"))
 
 
-def band_pass(
-    low: float | Tensor, high: float | Tensor, softness: float | Tensor = 0.0
-) -> Response:
+def band_pass(low: Number, high: Number, softness: Number = 0.0) -> Response:
     """What lies between two cutoffs."""
-    if not low < high:
+    if not _checked(low, "low") < _checked(high, "high"):
         raise ValueError(f"'low' must be below 'high' (got {low} and {high})")
-    below, up_to = low_pass(low, softness), low_pass(high, softness)
-    return lambda eigenvalues: up_to(eigenvalues) - below(eigenvalues)
+    return partial(_band, low, high, _checked(softness, "softness"))
 
 
-def mexican_hat(num_filters: int = 6, lambda_max: float = 2.0) -> Response:
-    """Hammond et al.'s wavelet bank: a low-pass, then `s e exp(-s e)` at falling scales s."""
-    count, lowest = check_count(num_filters, "num_filters", 2, _MAX_FILTERS), float(lambda_max) / 20
-    _check_not_negative(lambda_max, "lambda_max")
-    scales = torch.linspace(
+def mexican_hat(num_filters: int = 6, lambda_max: float | None = None) -> Response:
+    """Hammond et al.'s wavelet bank: a low-pass, then `s e exp(-s e)` at falling scales s.
+
+    It covers the eigenvalues up to `lambda_max`; by default, up to the filter's own bound.
+    """
+    return _bank(_mexican_hat, num_filters, lambda_max)
+
+
+def meyer(num_filters: int = 6, lambda_max: float | None = None) -> Response:
+    """Meyer's wavelet bank, an octave apart; its squared gains sum to 1. See `mexican_hat`."""
+    return _bank(_meyer, num_filters, lambda_max)
+
+
+def _heat(time: Number, eigenvalues: Tensor) -> Tensor:
+    return torch.exp(-time * eigenvalues)
+
+
+def _tikhonov(smoothness: Number, eigenvalues: Tensor) -> Tensor:
+    return 1 / (1 + smoothness * eigenvalues)
+
+
+def _band(low: Number | None, high: Number | None, softness: Number, eigenvalues: Tensor) -> Tensor:
+    def up_to(cutoff: Number) -> Tensor:
+        if softness == 0:
+            return (eigenvalues <= cutoff).to(eigenvalues.dtype)
+        return torch.sigmoid((cutoff - eigenvalues) / softness)
+
+    passed = torch.ones_like(eigenvalues) if high is None else up_to(high)
+    return passed if low is None else passed - up_to(low)
+
+
+def _mexican_hat(eigenvalues: Tensor, count: int, lambda_max: float) -> Tensor:
+    lowest = lambda_max / 20
+    logs = torch.linspace(
         math.log(2 / lowest), -math.log(lambda_max), count - 1, dtype=torch.float64
-    ).exp()
-
-    def bank(eigenvalues: Tensor) -> Tensor:
-        scaled = scales.to(eigenvalues)[:, None] * eigenvalues
-        low = 1.2 / math.e * torch.exp(-((eigenvalues / (0.4 * lowest)) ** 4))
-        return torch.vstack([low, scaled * torch.exp(-scaled)])
-
-    return bank
+    )
+    scaled = logs.exp().to(eigenvalues)[:, None] * eigenvalues
+    low = 1.2 / math.e * torch.exp(-((eigenvalues / (0.4 * lowest)) ** 4))
+    return torch.vstack([low, scaled * torch.exp(-scaled)])
 
 
-def meyer(num_filters: int = 6, lambda_max: float = 2.0) -> Response:
-    """Meyer's wavelet bank, an octave apart. The squares of its gains sum to 1."""
-    count = check_count(num_filters, "num_filters", 2, _MAX_FILTERS)
-    _check_not_negative(lambda_max, "lambda_max")
-    starts = float(lambda_max) / 2.0 ** torch.arange(count - 1, 0, -1, dtype=torch.float64)
-
-    def bank(eigenvalues: Tensor) -> Tensor:
-        # Each filter hands over to the next between a start and its double.
-        t = (eigenvalues / starts.to(eigenvalues)[:, None] - 1).clamp(0, 1)
-        angle = math.pi / 2 * t**4 * (35 - 84 * t + 70 * t**2 - 20 * t**3)
-        ones = torch.ones_like(eigenvalues)
-        return torch.vstack([ones, angle.sin()]) * torch.vstack([angle.cos(), ones])
-
-    return bank
+def _meyer(eigenvalues: Tensor, count: int, lambda_max: float) -> Tensor:
+    # Each filter hands over to the next between a start and its double.
+    starts = lambda_max / 2.0 ** torch.arange(count - 1, 0, -1).to(eigenvalues)
+    t = (eigenvalues / starts[:, None] - 1).clamp(0, 1)
+    angle = math.pi / 2 * t**4 * (35 - 84 * t + 70 * t**2 - 20 * t**3)
+    ones = torch.ones_like(eigenvalues)
+    return torch.vstack([ones, angle.sin()]) * torch.vstack([angle.cos(), ones])
 
 
-def _check_not_negative(value: float | Tensor, name: str) -> None:
-    if not (torch.as_tensor(value) >= 0).all():
-        raise ValueError(f"'{name}' must not be negative (got {value})")
+def _bank(gains: Callable, num_filters: int, lambda_max: float | None) -> Bank:
+    if lambda_max is not None and not 0 < lambda_max < math.inf:
+        raise ValueError(f"'lambda_max' must be positive and finite (got {lambda_max})")
+    return Bank(
+        gains, check_count(num_filters, "num_filters", 2, 100), lambda_max and float(lambda_max)
+    )
+
+
+def _checked(value: Number, name: str) -> Number:
+    if torch.as_tensor(value).numel() != 1 or not value >= 0:
+        raise ValueError(
+            f"'{name}' must be one number of at least 0 (got {value}); pass a list of responses "
+            "for several"
+        )
+    return value

@@ -253,6 +253,8 @@ torch.serialization.add_safe_globals([GraphOperator])
 
 def operator_for(x: Tensor, graph: Graph, edge_weight: OptTensor) -> GraphOperator:
     """Check a `[..., N, F]` signal, and prepare the graph that it lies on."""
+    if not isinstance(x, Tensor):
+        raise TypeError(f"'x' must be a tensor (got {type(x).__name__}); see torch.as_tensor")
     check_signal(x)
     operator = GraphOperator(graph, edge_weight, x.size(-2))
     check_device(x, operator.pattern.edge_index, "x")

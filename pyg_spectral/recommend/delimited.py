@@ -70,8 +70,7 @@ def load_text(
     if width < len(names) and (overlong := database.execute(query).fetchone()):
         raise ValueError(
             f"the row {[cell for cell in overlong[1:] if cell]} has more than {width} cells. Quote "
-            "text "
-            f"that holds {used_sep!r}, or pass another 'sep', or header=False with 'skip'"
+            f"text that holds {used_sep!r}, or pass another 'sep', or header=False with 'skip'"
         )
     return columns
 

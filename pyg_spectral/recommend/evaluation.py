@@ -44,7 +44,16 @@ def evaluate(
         `recall@k`, `ndcg@k`, `precision@k`, `hit_rate@k`, `map@k` and `mrr@k`, for each k.
     """
     train = as_interactions(train)
-    return HeldOut(train, as_interactions(test), k).measure(scorer_of(model, train), batch_size)
+    held_out, scorer = HeldOut(train, as_interactions(test), k), scorer_of(model, train)
+    fitted_on = getattr(model, "fitted_on", train)
+    if (
+        fitted_on is not train
+        and (leaked := held_out.count_among(fitted_on) - held_out.count_among(train)) > 0
+    ):
+        raise ValueError(
+            f"The model was fitted on {leaked:,} of the held-out pairs; fit it on 'train'"
+        )
+    return held_out.measure(scorer, batch_size)
 
 
 class HeldOut:
@@ -67,16 +76,22 @@ class HeldOut:
         self.users, rows = users[known].unique(return_inverse=True)
         self.truth = torch.stack([rows, items[known]])
         self.seen = train.pairs_of(self.users)
-        self._check_reachable(train.num_items)
+        self._user_ids = train.user_ids
+        self._check_reachable(train)
         self._nothing = max(int(items.max()) + 1, train.num_items)
 
-    def _check_reachable(self, num_items: int) -> None:
-        seen, truth = (pairs[0] << 32 | pairs[1] for pairs in (self.seen, self.truth))
-        repeated = int(
-            (seen[torch.searchsorted(seen, truth).clamp(max=len(seen) - 1)] == truth).sum()
-        )
+    def count_among(self, data: Interactions) -> int:
+        """Count the held-out pairs that data with the training data's items has too."""
+        users = _renumber(data.user_ids, self._user_ids)[data.pairs[0]]
+        keys = (users << 32 | data.pairs[1]).numpy()
+        keys.sort()
+        truth = (self.users[self.truth[0]] << 32 | self.truth[1]).numpy()
+        return int((keys.take(keys.searchsorted(truth), mode="clip") == truth).sum())
+
+    def _check_reachable(self, train: Interactions) -> None:
+        repeated, num_items = self.count_among(train), train.num_items
         unknown = int((self.truth[1] >= num_items).sum())
-        if repeated + unknown == len(truth):
+        if repeated + unknown == self.truth.size(1):
             raise ValueError(
                 f"No held-out pair can be recommended: {repeated:,} are training pairs too, and "
                 f"{unknown:,} have an item that the training data does not know by that id"

@@ -53,14 +53,15 @@ class GraphFilterCF:
         low_rank_weight: float | Sequence[float] = 0.3,
         low_rank_exponent: float | Sequence[float] | None = None,
     ) -> None:
+        user_exponent = _number(user_exponent, "user_exponent")
         item_exponent = 1 - user_exponent if item_exponent is None else item_exponent
         low_rank_exponent = degree_exponent if low_rank_exponent is None else low_rank_exponent
         self.settings = FilterSettings(
             _numbers(coefficients, "coefficients", math.inf),
             _pair(degree_exponent, "degree_exponent"),
-            _numbers(user_exponent, "user_exponent")[0],
-            _numbers(item_exponent, "item_exponent")[0],
-            _numbers(power, "power")[0],
+            user_exponent,
+            _number(item_exponent, "item_exponent"),
+            _number(power, "power"),
             check_count(rank, "rank", most=8192),
             _numbers(low_rank_weight, "low_rank_weight", math.inf),
             _pair(low_rank_exponent, "low_rank_exponent"),
@@ -105,7 +106,8 @@ class GraphFilterCF:
         """Choose all settings for Recall@k on a held-out part of `train`, then fit on all of it."""
         train = as_interactions(train)
         presets = [cls.chebycf().settings, cls.gfcf().settings]
-        settings = tuning.best_settings(train, presets, k, seed, device, progress)
+        with torch.inference_mode(False), torch.autocast(torch.device(device).type, enabled=False):
+            settings = tuning.best_settings(train, presets, k, seed, device, progress)
         return cls(**dataclasses.asdict(settings)).fit(train, device)
 
     def fit(
@@ -116,7 +118,8 @@ class GraphFilterCF:
         if len(train) == 0:
             raise ValueError("There are no pairs to fit")
         size = train.num_users, train.num_items
-        self._fitted = ItemFilter(train.pairs, size, self.settings, device), train
+        with torch.autocast(torch.device(device).type, enabled=False):
+            self._fitted = ItemFilter(train.pairs, size, self.settings, device), train
         return self
 
     def filter_for(self, data: Interactions) -> ItemFilter:
@@ -126,6 +129,10 @@ class GraphFilterCF:
         if data.item_ids != self._fitted[1].item_ids:
             raise ValueError("The data has other items than the model was fitted on; fit it again")
         return self._fitted[0]
+
+    @property
+    def fitted_on(self) -> Interactions | None:
+        return None if self._fitted is None else self._fitted[1]
 
     def __repr__(self) -> str:
         arguments = (f"{name}={value}" for name, value in dataclasses.asdict(self.settings).items())
@@ -138,6 +145,13 @@ def _numbers(value: float | Sequence[float], name: str, limit: float = 4) -> tup
         within = "finite" if limit == math.inf else f"between -{limit} and {limit}"
         raise ValueError(f"'{name}' must be {within}, and 1 to 1,000 numbers (got {value})")
     return tuple(numbers.tolist())
+
+
+def _number(value: float, name: str) -> float:
+    first, *others = _numbers(value, name)
+    if others:
+        raise ValueError(f"'{name}' must be one number (got {value})")
+    return first
 
 
 def _pair(value: float | Sequence[float], name: str) -> tuple[float, float]:

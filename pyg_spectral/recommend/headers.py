@@ -84,8 +84,7 @@ def _check_default_columns(header: Row) -> None:
         if others and not name.fullmatch(cell or ""):
             raise ValueError(
                 f"the {side} column would be {cell!r}, though there is {others[0]!r}. Pass 'user' "
-                "and "
-                f"'item' by name, from {_cells(header)}"
+                f"and 'item' by name, from {_cells(header)}"
             )
 
 

@@ -14,7 +14,7 @@ from torch_geometric.typing import OptTensor
 
 from pyg_spectral.graph import GraphOperator
 from pyg_spectral.spectral.bound import top_eigenvalue
-from pyg_spectral.spectral.chebyshev import clenshaw
+from pyg_spectral.spectral.chebyshev import clenshaw, recur
 from pyg_spectral.spectral.dense import matmul
 from pyg_spectral.spectral.subspace import leading_right_vectors
 from pyg_spectral.utils.ranking import Ranking, candidate_items
@@ -51,6 +51,7 @@ class ItemFilter:
         weight = _normalised(pairs, size, settings)
         # N takes items to users, and its transpose takes them back.
         self.matrix = GraphOperator(pairs, weight, size).to(device).adjacency(torch.float32, side=0)
+        self._sides = [self.matrix.t(), self.matrix]
         self.degree = pairs[1].bincount(minlength=size[1]).to(device, torch.float32)
         if vectors is None:
             wanted = settings.rank > 0 and any(settings.low_rank_weight)
@@ -136,14 +137,25 @@ class ItemFilter:
         places = torch.arange(self.vectors.size(1), device=self.vectors.device)
         return places * num_bands // self.settings.rank
 
+    def terms(self, signal: Tensor, count: int) -> Iterator[Tensor]:
+        """Yield the `[items, users]` terms that `polynomial` sums."""
+        for j, term in enumerate(recur(self._sides, signal, 2 * count - 1)):
+            if j % 2 == 0:
+                yield _sign(j) * term[0]
+
     def polynomial(self, signal: Tensor, coefficients: tuple[float, ...]) -> Tensor:
-        """Apply `sum c_k T_k(I - 2P)`. On the user-item graph S, term k is `(-1)^k T_2k(S)`."""
+        """Apply `sum c_k T_k(I - 2P)`."""
         last = max((k for k, c in enumerate(coefficients) if c), default=0)
 
         def term(j: int) -> tuple[float, Tensor] | None:
-            return None if j % 2 else ((-1) ** (j // 2) * coefficients[j // 2], signal)
+            return None if j % 2 else (_sign(j) * coefficients[j // 2], signal)
 
-        return clenshaw([self.matrix.t(), self.matrix], term, 2 * last + 1)[0]
+        return clenshaw(self._sides, term, 2 * last + 1)[0]
+
+
+def _sign(j: int) -> int:
+    """`T_k(I - 2P)` is `(-1)^k T_j(S)` for j = 2k, where the blocks of the graph S are N."""
+    return -1 if j % 4 else 1
 
 
 def _normalised(pairs: Tensor, size: tuple[int, int], settings: FilterSettings) -> Tensor:

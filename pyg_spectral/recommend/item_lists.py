@@ -23,8 +23,7 @@ def read_item_lists(
         line = text.count("\n", 0, stray.start()) + 1
         raise ValueError(
             f"{path}, line {line}: expected whole numbers below 2^31 and spaces, in UTF-8, but "
-            "found "
-            f"{stray[0]!r}. For a table, use read_interactions"
+            f"found {stray[0]!r}. For a table, use read_interactions"
         )
     lines = [np.fromstring(line, np.int64, sep=" ") for line in text.splitlines() if line.strip()]
     if not lines:
@@ -34,8 +33,7 @@ def read_item_lists(
     if num_items is None and items.max(initial=0) > 100 * len(items) + 10**6:
         raise ValueError(
             f"{path} names item {items.max():,} in only {len(items):,} pairs. If it is a table, "
-            "use "
-            "read_interactions; otherwise pass 'num_items'"
+            "use read_interactions; otherwise pass 'num_items'"
         )
     pairs = np.stack([users.repeat([len(line) - 1 for line in lines]), items])
     return Interactions(pairs, int(users.max()) + 1 if num_users is None else num_users, num_items)

@@ -1,5 +1,6 @@
 """Serving by raw ids."""
 
+import functools
 import os
 import warnings
 from collections.abc import Iterable
@@ -75,14 +76,27 @@ class Recommender:
         history = self.train.item_ids.indices(items).unique()
         if len(history) == 0:
             raise ValueError("A new user needs at least one item")
-        return self._lists(self._scorer.for_history, history, k, one_row(history), candidates)[0]
+        return self._from_items(self._scorer.for_history, history, k, candidates)
 
     def similar_items(
         self, item: RawId, k: int = 10, candidates: Iterable[RawId] | None = None
     ) -> Ranked:
         """Return the items that are most like this one."""
         index = self.train.item_ids.indices([item])
-        return self._lists(self._scorer.for_item, index, k, one_row(index), candidates)[0]
+        return self._from_items(self._scorer.for_item, index, k, candidates)
+
+    def _from_items(
+        self, rank: Any, items: Tensor, k: int, candidates: Iterable[RawId] | None
+    ) -> Ranked:
+        informative = items[self._has_users[items]]
+        if len(informative) == 0:
+            warnings.warn("No training pair has these items, so the list is empty", stacklevel=3)
+            return []
+        return self._lists(rank, informative, k, one_row(items), candidates)[0]
+
+    @functools.cached_property
+    def _has_users(self) -> Tensor:
+        return self.train.pairs[1].bincount(minlength=self.train.num_items) > 0
 
     def _lists(
         self,

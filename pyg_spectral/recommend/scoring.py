@@ -20,9 +20,8 @@ def graph_for(model: Any, train: Interactions) -> GraphOperator:
     if model.num_nodes != train.num_nodes:
         raise ValueError(
             f"The model has {model.num_nodes:,} nodes, but the training data has "
-            f"{train.num_users:,} "
-            f"users and {train.num_items:,} items. Pairs number both from 0, and the model needs "
-            "train.num_nodes"
+            f"{train.num_users:,} users and {train.num_items:,} items. Pairs number both from 0, "
+            "and the model needs train.num_nodes"
         )
     edges, weight = bipartite_adjacency(train.pairs, train.num_users, train.num_items)
     normalizes = all(getattr(conv, "normalize", True) for conv in model.convs)

@@ -144,6 +144,5 @@ def _time_expression(database: Any, column: str, time_format: str | None) -> tup
     count, example = min(failures, key=lambda failure: failure[0])
     raise ValueError(
         f"{count:,} times cannot be read, such as {example or ''!r}. Times are numbers or ISO "
-        "dates; "
-        "for others pass 'time_format', such as '%d/%m/%Y'"
+        "dates; for others pass 'time_format', such as '%d/%m/%Y'"
     )

@@ -259,8 +259,7 @@ def _resume(
     if changed:
         raise ValueError(
             f"{path} is from a run with another {' and '.join(changed)}. Pass that run's "
-            "arguments, "
-            "or another 'checkpoint'"
+            "arguments, or another 'checkpoint'"
         )
     trainer.model.load_state_dict(content["model"])
     trainer.optimizer.load_state_dict(content["optimizer"])

@@ -20,7 +20,6 @@ from pyg_spectral.recommend.evaluation import HeldOut
 from pyg_spectral.recommend.interactions import Interactions
 from pyg_spectral.recommend.item_filter import FilterSettings, ItemFilter
 from pyg_spectral.recommend.scoring import Filtered
-from pyg_spectral.spectral.chebyshev import recur
 from pyg_spectral.spectral.dense import matmul
 
 _USERS = 10_000  # held-out users; the time depends on this, not on how many there are in all
@@ -33,7 +32,7 @@ _BAND_OF = (
     *[3] * 4,
     *[4] * 8,
 )  # The sixteenths of the vectors share weights by octave.
-_BANDS = 5
+_BANDS = max(_BAND_OF) + 1
 _RIDGE = 3e-2  # slows the directions that barely change the scores, which would fit only noise
 _TRIALS = 12
 _STEPS = 60
@@ -165,18 +164,15 @@ class _Shortlist:
     def _terms(self, item_filter: ItemFilter) -> Tensor:
         """Return `[terms + bands, users, items]` scores before the right-hand scaling."""
         out = item_filter.degree.new_zeros(_TERMS - 1 + _BANDS, *self.items.shape)
-        left, sides = (
-            item_filter.settings.degree_exponent[0],
-            [item_filter.matrix.t(), item_filter.matrix],
-        )
+        left = item_filter.settings.degree_exponent[0]
         bands = F.one_hot(torch.tensor(_BAND_OF)).to(out)[
             item_filter.band_of_vectors(len(_BAND_OF))
         ]
         for users, block in item_filter.blocks(self.seen, len(self.items)):
             items, signal = self.items[users], item_filter.signal(block, len(users), left)
-            for j, term in enumerate(recur(sides, signal, 2 * _TERMS - 1)):
-                if j > 0 and j % 2 == 0:
-                    out[j // 2 - 1, users] = (-1) ** (j // 2) * term[0].t().gather(1, items)
+            for k, term in enumerate(item_filter.terms(signal, _TERMS)):
+                if k > 0:
+                    out[k - 1, users] = term.t().gather(1, items)
             spectrum = item_filter.spectrum(block, len(users), left)
             vectors = F.embedding(items, item_filter.vectors)
             out[-_BANDS:, users] = (vectors @ (spectrum.unsqueeze(2) * bands)).movedim(2, 0)

@@ -1,31 +1,25 @@
 """Any function of the Laplacian's eigenvalues, by Chebyshev approximation."""
 
-import math
-from collections.abc import Callable, Sequence
-from typing import TypeAlias
+from collections.abc import Sequence
 
-import scipy.fft
 import torch
 from torch import Tensor
 from torch_geometric.typing import OptTensor
 
-from pyg_spectral.graph import Graph, SparseMatrix, host
-from pyg_spectral.graph.checks import check_count, first_true
+from pyg_spectral.graph import Graph, GraphOperator, SparseMatrix
+from pyg_spectral.graph.checks import first_true
 from pyg_spectral.graph.modes import eager_only, widened, working_dtype
 from pyg_spectral.graph.normalization import DEFAULT_NORMALIZATION, check_normalization, degree
 from pyg_spectral.graph.operator import operator_for
+from pyg_spectral.spectral.approximation import Response, approximate, inverse_energy
 from pyg_spectral.spectral.chebyshev import (
-    MAX_TERMS,
     chebyshev_sum,
     chebyshev_terms,
-    chebyshev_values,
+    recur,
 )
-from pyg_spectral.spectral.series import chebyshev_nodes, chebyshev_series, fit_series
+from pyg_spectral.spectral.series import chebyshev_series
 
-Response: TypeAlias = Callable[[Tensor], Tensor]
-
-_MAX_K = 2000
-_SAMPLES = 8  # of the response, for each term
+_PROBE_TERMS = 60
 
 
 @eager_only
@@ -33,7 +27,7 @@ def spectral_filter(
     x: Tensor,
     edge_index: Graph,
     response: Response | Sequence[Response],
-    K: int = 30,
+    K: int | None = None,
     edge_weight: OptTensor = None,
     normalization: str | None = DEFAULT_NORMALIZATION,
     lambda_max: float | Tensor | None = None,
@@ -48,11 +42,12 @@ def spectral_filter(
         edge_index: The graph. A `GraphOperator` keeps its preparation from call to call.
         response: Maps a tensor of eigenvalues to gains. A list of R such functions, or one that
             returns `[R, E]` gains, gives `[R, ..., N, F]` from one pass.
-        K: Chebyshev terms. A sharper response needs more.
+        K: Chebyshev terms. By default 30, or more where it takes more to come within 0.1% of the
+            largest gain.
         edge_weight: Weights of at least 0.
         normalization: As for `ChebConv`.
         lambda_max: No less than the largest eigenvalue. By default 2, or without normalisation
-            twice the largest degree. A tighter one makes the same K more accurate.
+            twice the largest degree. The tighter one of `utils.lambda_max` needs fewer terms.
         jackson: Damp the ripples around a jump in the response, at the price of a softer edge.
 
     Example:
@@ -60,13 +55,14 @@ def spectral_filter(
         >>> spectral_filter(x, pair, lambda eigenvalues: torch.exp(-eigenvalues)).flatten()
         tensor([0.5677, 0.4323])
     """
-    matrix, bound = _prepare(x, edge_index, edge_weight, normalization, lambda_max)
-    coefficients = _coefficients(response, K, bound, jackson, matrix.values)
-    if coefficients.dim() == 1:
-        return chebyshev_series(matrix, widened(x), coefficients).to(x.dtype)
-    terms = chebyshev_terms(matrix, widened(x), K, by_term=True).movedim(-2, 0)
+    graph, bound = _prepare(x, edge_index, edge_weight, normalization, lambda_max)
+    matrix = _rescaled(graph, working_dtype(x), normalization, bound)
     with torch.autocast(x.device.type, enabled=False):
-        return torch.tensordot(coefficients.to(terms.dtype), terms, 1).to(x.dtype)
+        series = approximate(response, K, bound, jackson, matrix.values)
+        if series.dim() == 1:
+            return chebyshev_series(matrix, widened(x), series).to(x.dtype)
+        terms = chebyshev_terms(matrix, widened(x), series.size(1), by_term=True).movedim(-2, 0)
+        return torch.tensordot(series.to(terms.dtype), terms, 1).to(x.dtype)
 
 
 @eager_only
@@ -74,7 +70,7 @@ def inverse_spectral_filter(
     coefficients: Tensor,
     edge_index: Graph,
     response: Response | Sequence[Response],
-    K: int = 30,
+    K: int | None = None,
     edge_weight: OptTensor = None,
     normalization: str | None = DEFAULT_NORMALIZATION,
     lambda_max: float | Tensor | None = None,
@@ -82,102 +78,69 @@ def inverse_spectral_filter(
 ) -> Tensor:
     """Undo `spectral_filter` with the same arguments, such as a wavelet bank.
 
-    It inverts the polynomials that were really applied, so the round trip is exact to rounding for
-    any K. For changed coefficients it gives the signal that fits them best in least squares.
+    It inverts the polynomials that were really applied, so K does not limit the round trip; only
+    rounding does, magnified by the largest gain over the smallest. For changed coefficients it
+    gives the signal that fits them best in least squares.
     """
-    matrix, bound = _prepare(coefficients, edge_index, edge_weight, normalization, lambda_max)
-    series = _coefficients(response, K, bound, jackson, matrix.values)
+    graph, bound = _prepare(coefficients, edge_index, edge_weight, normalization, lambda_max)
     parts = widened(coefficients)
-    if series.dim() == 1:
-        series, parts = series[None], parts[None]
-    if parts.dim() < 3 or len(parts) != len(series):
-        raise ValueError(
-            f"{len(series)} responses need coefficients [{len(series)}, ..., N, F] (got "
-            f"{list(coefficients.shape)})"
-        )
     with torch.autocast(parts.device.type, enabled=False):
+        series = approximate(response, K, bound, jackson, parts.real)
+        if series.dim() == 1:
+            series, parts = series[None], parts[None]
+        if parts.dim() < 3 or len(parts) != len(series):
+            raise ValueError(
+                f"{len(series)} responses need coefficients [{len(series)}, ..., N, F] "
+                f"(got {list(coefficients.shape)})"
+            )
+        inverse, spread = inverse_energy(series)
+        if spread > 100:  # The normal equations would lose too many digits of float32.
+            parts = parts.to(torch.promote_types(parts.dtype, torch.float64))
         terms = torch.tensordot(series.t().to(parts.dtype), parts, 1).movedim(0, -2)
-        inverse = _inverse_energy(series)
-    return chebyshev_series(matrix, chebyshev_sum(matrix, terms), inverse).to(coefficients.dtype)
+    matrix = _rescaled(graph, working_dtype(parts), normalization, bound)
+    out = chebyshev_series(matrix, chebyshev_sum(matrix, terms), inverse.to(matrix.values))
+    return out.to(coefficients.dtype)
 
 
 def _prepare(
     x: Tensor,
-    graph: Graph,
+    edge_index: Graph,
     weight: OptTensor,
     normalization: str | None,
     lambda_max: float | Tensor | None,
-) -> tuple[SparseMatrix, float]:
+) -> tuple[GraphOperator, float]:
+    """Return a graph whose eigenvalues are real, and lie from 0 to the returned bound."""
     check_normalization(normalization)
-    operator, dtype = operator_for(x, graph, weight), working_dtype(x)
-    operator.check_undirected("A spectral filter")
-    weight = operator.weights(dtype).detach()
+    graph, dtype = operator_for(x, edge_index, weight), working_dtype(x)
+    graph.check_undirected("A spectral filter")
+    weight, safe = graph.weights(dtype).detach(), 2.0
     if weight.numel() > 0 and weight.min() < 0:
         raise ValueError(
-            f"Edge {first_true(weight < 0)} has a negative weight, so eigenvalues may be too"
+            f"Edge {first_true(weight < 0)} has a negative weight; a filter needs none"
         )
-    largest = 1.0  # on the diagonal, which lambda_max can neither fall below nor double
     if normalization is None and weight.numel() > 0:
-        source, target = operator.pattern.edge_index
-        largest = float(
-            degree(source, weight.masked_fill(source == target, 0), operator.num_nodes).max()
-        )
-    bound = 2 * largest if lambda_max is None else float(lambda_max)
-    if operator.num_edges > 0 and not bound >= largest * (1 - 1e-6):
-        raise ValueError(
-            f"'lambda_max' is {bound}, but the largest eigenvalue is at least {largest}"
-        )
-    bound = bound or 2.0
-    return operator.rescaled_laplacian(
-        dtype, normalization, torch.tensor(bound, dtype=dtype)
-    ), bound
-
-
-def _coefficients(
-    response: Response | Sequence[Response], K: int, bound: float, jackson: bool, like: Tensor
-) -> Tensor:
-    K = check_count(K, "K", 1, _MAX_K)
-    eigenvalues = ((chebyshev_nodes(max(_SAMPLES * K, 512)) + 1) * bound / 2).to(like)
-
-    def sample(function: Response) -> Tensor:
-        gains = torch.as_tensor(function(eigenvalues.clone()))
-        gains = gains.expand_as(eigenvalues) if gains.dim() == 0 else gains
-        if gains.dim() > 2 or gains.size(-1) != len(eigenvalues) or gains.is_complex():
+        safe = 2 * float(degree(graph.pattern.edge_index[0], weight, graph.num_nodes).max()) or 2.0
+    if lambda_max is None or (graph.num_edges == 0 and lambda_max == 0):
+        return graph, safe
+    bound = float(lambda_max)
+    if not bound >= safe:
+        matrix = _rescaled(graph, dtype, normalization and "sym", bound)
+        if matrix.remember("explodes", lambda: _explodes(matrix)):
             raise ValueError(
-                f"A response must give a real gain for each eigenvalue (got {list(gains.shape)})"
+                f"'lambda_max' is {bound}, below the largest eigenvalue; see utils.lambda_max"
             )
-        if not gains.isfinite().all():
-            place = (~gains.isfinite()).nonzero()[0, -1]
-            raise ValueError(
-                f"The response is not finite at eigenvalue {float(eigenvalues[place]):g}"
-            )
-        return gains.to(like)
-
-    gains = sample(response) if callable(response) else torch.vstack([sample(r) for r in response])
-    with torch.autocast(like.device.type, enabled=False):
-        series = fit_series(gains, K)
-    if not jackson:
-        return series
-    k, angle = torch.arange(K, dtype=torch.float64), math.pi / (K + 1)
-    damping = ((K + 1 - k) * torch.cos(angle * k) + torch.sin(angle * k) / math.tan(angle)) / (
-        K + 1
-    )
-    return series * damping.to(series)
+    return graph, bound
 
 
-def _inverse_energy(series: Tensor) -> Tensor:
-    """Return the series of `1 / sum_r p_r^2`, as long as the dtype's precision calls for."""
-    nodes = chebyshev_nodes(2 * MAX_TERMS)
-    with torch.no_grad():
-        energy = (
-            (chebyshev_values(nodes, series.size(1)) @ series.cpu().double().t()).square().sum(1)
-        )
-        sizes = torch.from_numpy(abs(scipy.fft.dct(host.to_array(1 / energy))))
-    needed = (sizes > max(torch.finfo(series.dtype).eps, 1e-12) * sizes[0]).nonzero()
-    if not energy.min() > 1e-6 * energy.max() or needed.max() >= _MAX_K:
-        raise ValueError(
-            "These responses all but vanish at some eigenvalue, so they have no inverse"
-        )
-    count = int(needed.max()) + 1
-    table = chebyshev_values(chebyshev_nodes(count), series.size(1)).to(series)
-    return fit_series(1 / (table @ series.t()).square().sum(1), count)
+def _rescaled(
+    graph: GraphOperator, dtype: torch.dtype, normalization: str | None, bound: float
+) -> SparseMatrix:
+    return graph.rescaled_laplacian(dtype, normalization, torch.tensor(bound, dtype=dtype))
+
+
+@torch.no_grad()
+def _explodes(matrix: SparseMatrix) -> bool:
+    """Tell whether a high Chebyshev term enlarges a signal, as it can only beyond [-1, 1]."""
+    probe = torch.randn(1, matrix.num_rows, 1, generator=torch.Generator().manual_seed(0))
+    *_, term = recur([matrix], probe.to(matrix.values), _PROBE_TERMS)
+    return not term.norm().item() <= 1.1 * probe.norm().item()

@@ -12,7 +12,7 @@ _SPREAD = 100  # how far apart float32 columns may drift in size before they are
 
 
 def leading_right_vectors(matrix: SparseMatrix, rank: int, steps: int = 24) -> Tensor:
-    """Return `[columns, rank]` orthonormal vectors; fewer, if the matrix's rank is lower.
+    """Return `[columns, rank]` orthonormal vectors, less any of under 0.1% of the first's value.
 
     The start is seeded. `steps` products with `matrix.T @ matrix` refine it.
     """
@@ -28,13 +28,15 @@ def leading_right_vectors(matrix: SparseMatrix, rank: int, steps: int = 24) -> T
         stride = max(1, min(4, int(stride * math.log(_SPREAD) / math.log(max(spread, 1.1)))))
     basis = _orthonormal(basis)[0]
     image = matrix @ basis
-    rotation = torch.linalg.eigh(matmul(image.t(), image).cpu().double()).eigenvectors.flip(1)
-    return matmul(basis, rotation[:, :rank].to(basis).contiguous())
+    squares, rotation = torch.linalg.eigh(matmul(image.t(), image).cpu().double())
+    rank = min(rank, int((squares > 1e-6 * squares[-1]).sum()))
+    return matmul(basis, rotation.flip(1)[:, :rank].to(basis).contiguous())
 
 
 def _orthonormal(columns: Tensor) -> tuple[Tensor, float]:
-    """Return a basis of the columns, less directions lost in rounding, and their spread."""
+    """Return a basis of the columns, and their largest singular value over their smallest."""
     squares, rotation = torch.linalg.eigh(matmul(columns.t(), columns).cpu().double())
-    kept = squares > 1e-6 * squares[-1]
-    whitening = (rotation[:, kept] * squares[kept].rsqrt()).to(columns).contiguous()
-    return matmul(columns, whitening), math.sqrt(squares[-1] / squares[kept][0])
+    if squares[0] <= 1e-6 * squares[-1]:  # Too far apart for the quick way, which squares that.
+        return torch.linalg.qr(columns).Q.contiguous(), math.inf
+    whitening = (rotation * squares.rsqrt()).to(columns).contiguous()
+    return matmul(columns, whitening), math.sqrt(squares[-1] / squares[0])

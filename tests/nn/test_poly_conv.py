@@ -140,3 +140,9 @@ def test_formats_torchscript_autocast_and_masks():
 def test_bad_input(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_weights_that_start_at_zero_can_grow():
+    conv = PolyConv(4, nonnegative=True)
+    conv(torch.randn(12, 3), *messy_graph()).square().sum().backward()
+    assert conv.weight.grad.all()

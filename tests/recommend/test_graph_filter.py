@@ -102,3 +102,22 @@ def test_tune_finds_the_structure_and_repeats():
 def test_bad_input(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_a_model_that_saw_the_test_pairs_is_refused():
+    with pytest.raises(ValueError, match="fitted on"):
+        evaluate(GraphFilterCF().fit(DATA), *DATA.split_by_user())
+
+
+def test_an_item_that_nobody_has():
+    with pytest.warns(UserWarning, match="empty"):
+        assert Recommender(GraphFilterCF().fit(DATA), DATA).similar_items(80) == []
+
+
+def test_small_singular_values_are_kept_in_any_mode():
+    popular = torch.stack([torch.arange(120).repeat(6), torch.arange(6).repeat_interleave(120)])
+    data = Interactions(torch.cat([DATA.pairs, popular], dim=1))
+    with torch.inference_mode(), torch.autocast("cpu"):
+        model = GraphFilterCF(user_exponent=0, item_exponent=0, rank=70).fit(data)
+        assert GraphFilterCF.tune(data, progress=False).fitted_on is data
+    assert model.filter_for(data).vectors.size(1) == 70

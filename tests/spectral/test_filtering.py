@@ -1,3 +1,5 @@
+import pickle
+
 import pygsp
 import pytest
 import torch
@@ -112,7 +114,7 @@ def test_gradients_reach_signal_weights_and_response(several):
         (lambda: spectral_filter(X3, P3, torch.exp, 5, -torch.ones(4), None), "negative"),
         (
             lambda: spectral_filter(X3, P3, torch.exp, normalization=None, lambda_max=1),
-            "at least 2",
+            "below the largest",
         ),
         (lambda: spectral_filter(X3, P3, lambda e: (e - 1).sqrt()), "not finite"),
         (lambda: spectral_filter(X3, P3, lambda e: e[:3]), "each eigenvalue"),
@@ -125,3 +127,28 @@ def test_gradients_reach_signal_weights_and_response(several):
 def test_bad_input(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+@pytest.mark.parametrize(
+    "response", [responses.heat(5), responses.tikhonov(1.5), responses.meyer()]
+)
+def test_the_default_takes_enough_terms_for_a_hub(response):
+    star = to_undirected(torch.stack([torch.zeros(299).long(), torch.arange(1, 300)]))
+    out = spectral_filter(
+        torch.ones(300, 1), star, pickle.loads(pickle.dumps(response)), normalization=None
+    )
+    assert_close(out.view(-1, 300)[0], torch.ones(300), atol=2e-3, rtol=0)
+
+
+def test_a_jump_and_a_slightly_low_bound():
+    with pytest.warns(UserWarning, match="jump"):
+        assert_close(*(spectral_filter(X, EDGES, responses.low_pass(1), K) for K in (None, 30)))
+    with pytest.raises(ValueError, match="below the largest"):
+        spectral_filter(X, EDGES, torch.exp, 30, WEIGHT, lambda_max=0.99 * VALUES[-1])
+
+
+def test_an_ill_conditioned_inverse_in_float32():
+    x, arguments = X.float(), (EDGES, responses.tikhonov(30), 100, None, None)
+    assert_close(
+        inverse_spectral_filter(spectral_filter(x, *arguments), *arguments), x, atol=2e-3, rtol=0
+    )

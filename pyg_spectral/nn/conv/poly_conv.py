@@ -30,7 +30,7 @@ class PolyConv(LaplacianConv):
         basis: One of the above.
         channels: Learn a filter for each of this many channels; by default, one for all.
         add_self_loops: Normalise with a loop on every node, as GPR-GNN does.
-        nonnegative: Pass `weight` through ReLU, as BernNet and ChebNetII do.
+        nonnegative: Clamp `weight` at 0, as BernNet and ChebNetII do.
         a: Jacobi's first parameter.
         b: Its second.
         **kwargs: Arguments of `MessagePassing`.
@@ -62,6 +62,14 @@ class PolyConv(LaplacianConv):
         shape = (
             [self.K] if channels is None else [self.K, check_count(channels, "channels", least=1)]
         )
+        options = {
+            "channels": channels,
+            "add_self_loops": add_self_loops,
+            "nonnegative": nonnegative,
+        }
+        shown = {"K": K, "basis": basis} | {name: value for name, value in options.items() if value}
+        shown |= {"a": a, "b": b} if basis == "jacobi" else {}
+        self._arguments = ", ".join(f"{name}={value}" for name, value in shown.items())
         self.weight = torch.nn.Parameter(torch.empty(shape))
         self.reset_parameters()
 
@@ -86,11 +94,12 @@ class PolyConv(LaplacianConv):
 
     def response(self, eigenvalues: Tensor) -> Tensor:
         """Return the gain at each of L's eigenvalues, as `[E]`, or `[E, channels]`."""
+        eigenvalues = torch.as_tensor(eigenvalues)
         series = self._series(torch.promote_types(working_dtype(eigenvalues), self.weight.dtype))
         return chebyshev_values(eigenvalues.to(series) - 1, self.K) @ series
 
     def _series(self, dtype: torch.dtype) -> Tensor:
-        weight = (self.weight.relu() if self.nonnegative else self.weight).to(dtype)
+        weight = (self.weight.clamp(min=0) if self.nonnegative else self.weight).to(dtype)
         matrix = self._to_chebyshev.to(weight)
         # Written out, since autocast would round a matrix product.
         return (
@@ -98,4 +107,4 @@ class PolyConv(LaplacianConv):
         )
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}(K={self.K}, basis={self.basis})"
+        return f"{type(self).__name__}({self._arguments})"

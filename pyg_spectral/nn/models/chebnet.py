@@ -210,8 +210,7 @@ class ChebNet(nn.Module):
         if hierarchy.levels < self.levels[-1]:
             raise ValueError(
                 f"Pooling by {[pool.size for pool in self.pools]} needs {self.levels[-1]} levels, "
-                "but the "
-                f"hierarchy has {hierarchy.levels}; coarsen with levels={self.levels[-1]}"
+                f"but the hierarchy has {hierarchy.levels}; coarsen with levels={self.levels[-1]}"
             )
         return hierarchy
 

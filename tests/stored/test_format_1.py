@@ -1,0 +1,60 @@
+"""Files of format 1 must open in every later release. Never write `format_1` again."""
+
+from pathlib import Path
+
+import pytest
+import torch
+from torch.testing import assert_close
+from torch_geometric.data import InMemoryDataset
+
+from pyg_spectral.nn import ChebNet, LightGCN
+from pyg_spectral.recommend import Interactions, Recommender, fit
+from pyg_spectral.utils import coarsen, grid_graph
+from tests.reference import P3, UI_PAIRS
+
+FOLDER = Path(__file__).parent / "format_1"
+DATA = Interactions(UI_PAIRS, user_ids=["ann", "bob"], item_ids=["jam", "tea", 7])
+
+
+def small_chebnet(size, kind):
+    return ChebNet(coarsen(*grid_graph(size)), 1, 2, kind, [2], 4, 2, [3]).eval()
+
+
+def test_graph_objects():
+    stored = torch.load(FOLDER / "graphs.pt", weights_only=True)
+    assert_close(stored["operator"].edges(), (P3, torch.tensor([1.0, 1, 3, 3])))
+    assert (stored["hierarchy"].sizes, stored["hierarchy"].cluster(0).tolist()) == (
+        [3, 2],
+        [0, 1, 1],
+    )
+
+
+def test_processed_data_set():
+    dataset = InMemoryDataset()
+    dataset.load(str(FOLDER / "dataset.pt"))
+    assert [data.hierarchy.sizes for data in dataset] == [[3, 2], [4, 3]]
+
+
+@pytest.mark.parametrize("kind", ["chebyshev", "fourier", "spline", "lanczos"])
+def test_chebnet(kind):
+    stored, model = (
+        torch.load(FOLDER / "chebnets.pt", weights_only=True)[kind],
+        small_chebnet(4, kind),
+    )
+    model.load_state_dict(stored["state"])
+    assert_close(model(stored["x"]), stored["out"])
+
+
+@pytest.mark.parametrize(("name", "score"), [("embeddings", 2.5758), ("filter", 0.3536)])
+def test_recommender(name, score):
+    assert Recommender.load(FOLDER / f"{name}.pt").recommend("ann") == [
+        (7, pytest.approx(score, abs=1e-3))
+    ]
+
+
+def test_checkpoint(tmp_path):
+    path = tmp_path / "run.pt"
+    path.write_bytes((FOLDER / "checkpoint.pt").read_bytes())
+    history = fit(LightGCN(5, 2, 1), DATA, epochs=3, checkpoint=path, progress=False)
+    assert history[:2] == torch.load(FOLDER / "checkpoint.pt", weights_only=True)["run"]["history"]
+    assert len(history) == 3
