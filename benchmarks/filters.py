@@ -60,7 +60,7 @@ def heat_filter(data: Path | None) -> Race:
     graph.estimate_lmax()
     heat, response = pygsp.filters.Heat(graph, 10), responses.heat(10 / graph.lmax)
 
-    def ours() -> list[Tensor]:  # from the raw graph on every call; PyGSP's is prepared
+    def ours() -> list[Tensor]:
         return [spectral_filter(x, edge_index, response, 30, weight, normalization=None)]
 
     rivals = {"PyGSP": (lambda: [torch.from_numpy(heat.filter(x.numpy(), order=29))], 8)}

@@ -5,14 +5,14 @@ from collections.abc import Hashable
 from typing import Any
 
 from torch import Tensor
+from torch.utils.weak import WeakIdKeyDictionary
 from torch_geometric.typing import Adj, OptTensor
 
 from pyg_spectral.graph import formats
+from pyg_spectral.graph.checks import check_device, check_signal
 from pyg_spectral.graph.modes import lasting, needs_grad
 from pyg_spectral.graph.operator import Graph, GraphOperator
 from pyg_spectral.graph.pattern import same_content
-
-_KEPT_GRAPHS = 4
 
 
 class _Entry:
@@ -59,11 +59,12 @@ class GraphCache:
     Lists are replaced, never edited, so threads need no lock: a race only repeats some work.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, capacity: int = 4) -> None:
+        self._capacity = capacity
         self._entries: list[_Entry] = []
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return GraphCache, ()
+        return GraphCache, (self._capacity,)
 
     def prepare(self, graph: Graph, edge_weight: OptTensor, size: tuple[int, int]) -> GraphOperator:
         """Return the operator of a graph with `size` sources and targets."""
@@ -81,5 +82,24 @@ class GraphCache:
         entry = next((e for e in candidates if e.holds(key, indices, values)), None)
         if entry is None:
             entry = _shared[key] = _Entry(key, graph, size)
-        self._entries = [entry, *(e for e in entries if e is not entry)][:_KEPT_GRAPHS]
+        self._entries = [entry, *(e for e in entries if e is not entry)][: self._capacity]
         return entry.operator if edge_weight is None else entry.weighted(edge_weight)
+
+
+# A function has no layer to hold its graph, so the caller's own object does, while it lives.
+_by_owner = WeakIdKeyDictionary()
+
+
+def operator_for(x: Tensor, graph: Graph, edge_weight: OptTensor) -> GraphOperator:
+    """Check a `[..., N, F]` signal, and prepare the graph that it lies on."""
+    if not isinstance(x, Tensor):
+        raise TypeError(f"'x' must be a tensor (got {type(x).__name__}); see torch.as_tensor")
+    check_signal(x)
+    if isinstance(graph, GraphOperator):
+        cache = GraphCache(capacity=1)
+    else:
+        formats.check_format(graph, edge_weight)
+        cache = _by_owner.setdefault(graph, GraphCache(capacity=1))
+    operator = cache.prepare(graph, edge_weight, (x.size(-2), x.size(-2)))
+    check_device(x, operator.pattern.edge_index, "x")
+    return operator

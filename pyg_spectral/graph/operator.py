@@ -11,8 +11,6 @@ from pyg_spectral import kernels
 from pyg_spectral.graph import formats, host
 from pyg_spectral.graph.checks import (
     check_count,
-    check_device,
-    check_signal,
     checked_weight,
     count_graphs,
 )
@@ -249,16 +247,6 @@ class GraphOperator:
 Graph: TypeAlias = "Tensor | SparseTensor | GraphOperator"
 
 torch.serialization.add_safe_globals([GraphOperator])
-
-
-def operator_for(x: Tensor, graph: Graph, edge_weight: OptTensor) -> GraphOperator:
-    """Check a `[..., N, F]` signal, and prepare the graph that it lies on."""
-    if not isinstance(x, Tensor):
-        raise TypeError(f"'x' must be a tensor (got {type(x).__name__}); see torch.as_tensor")
-    check_signal(x)
-    operator = GraphOperator(graph, edge_weight, x.size(-2))
-    check_device(x, operator.pattern.edge_index, "x")
-    return operator
 
 
 def _size(

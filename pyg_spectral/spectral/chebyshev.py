@@ -16,10 +16,10 @@ from torch import Tensor
 from pyg_spectral import kernels
 from pyg_spectral.graph import Graph, SparseMatrix, host
 from pyg_spectral.graph.blocks import on_blocks
+from pyg_spectral.graph.cache import operator_for
 from pyg_spectral.graph.checks import check_count
 from pyg_spectral.graph.modes import eager_only, widened, working_dtype
 from pyg_spectral.graph.normalization import DEFAULT_NORMALIZATION, check_normalization
-from pyg_spectral.graph.operator import operator_for
 
 MAX_TERMS = 10_000
 

@@ -7,10 +7,10 @@ from torch import Tensor
 from torch_geometric.typing import OptTensor
 
 from pyg_spectral.graph import Graph, GraphOperator, SparseMatrix
+from pyg_spectral.graph.cache import operator_for
 from pyg_spectral.graph.checks import first_true
 from pyg_spectral.graph.modes import eager_only, widened, working_dtype
 from pyg_spectral.graph.normalization import DEFAULT_NORMALIZATION, check_normalization, degree
-from pyg_spectral.graph.operator import operator_for
 from pyg_spectral.spectral.approximation import Response, approximate, inverse_energy
 from pyg_spectral.spectral.chebyshev import (
     chebyshev_sum,
@@ -39,7 +39,7 @@ def spectral_filter(
 
     Args:
         x: `[..., N, F]` signals.
-        edge_index: The graph. A `GraphOperator` keeps its preparation from call to call.
+        edge_index: The graph. Its preparation is kept for as long as this object lives.
         response: Maps a tensor of eigenvalues to gains. A list of R such functions, or one that
             returns `[R, E]` gains, gives `[R, ..., N, F]` from one pass.
         K: Chebyshev terms. By default 30, or more where it takes more to come within 0.1% of the
@@ -113,13 +113,8 @@ def _prepare(
     check_normalization(normalization)
     graph, dtype = operator_for(x, edge_index, weight), working_dtype(x)
     graph.check_undirected("A spectral filter")
-    weight, safe = graph.weights(dtype).detach(), 2.0
-    if weight.numel() > 0 and weight.min() < 0:
-        raise ValueError(
-            f"Edge {first_true(weight < 0)} has a negative weight; a filter needs none"
-        )
-    if normalization is None and weight.numel() > 0:
-        safe = 2 * float(degree(graph.pattern.edge_index[0], weight, graph.num_nodes).max()) or 2.0
+    largest = graph.adjacency(dtype).remember("largest degree", lambda: _largest_degree(graph))
+    safe = 2.0 if normalization else 2 * largest or 2.0
     if lambda_max is None or (graph.num_edges == 0 and lambda_max == 0):
         return graph, safe
     bound = float(lambda_max)
@@ -130,6 +125,15 @@ def _prepare(
                 f"'lambda_max' is {bound}, below the largest eigenvalue; see utils.lambda_max"
             )
     return graph, bound
+
+
+def _largest_degree(graph: GraphOperator) -> float:
+    weight = graph.weights().detach()
+    if graph.num_edges == 0:
+        return 0.0
+    if weight.min() < 0:
+        raise ValueError(f"Edge {first_true(weight < 0)} has a negative weight; filters take none")
+    return float(degree(graph.pattern.edge_index[0], weight, graph.num_nodes).max())
 
 
 def _rescaled(

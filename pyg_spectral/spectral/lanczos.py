@@ -7,6 +7,7 @@ from torch import Tensor
 from torch_geometric.typing import OptTensor
 
 from pyg_spectral.graph import Graph, GraphOperator
+from pyg_spectral.graph.cache import operator_for
 from pyg_spectral.graph.checks import check_count, check_device, count_graphs
 from pyg_spectral.graph.modes import eager_only, widened, working_dtype
 from pyg_spectral.graph.normalization import (
@@ -14,7 +15,6 @@ from pyg_spectral.graph.normalization import (
     check_symmetric_normalization,
     degree,
 )
-from pyg_spectral.graph.operator import operator_for
 
 MAX_STEPS = 1000
 

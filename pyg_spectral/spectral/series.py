@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from pyg_spectral.graph import SparseMatrix
@@ -30,12 +31,18 @@ def chebyshev_series(matrix: SparseMatrix, x: Tensor, coefficients: Tensor) -> T
     """Return `sum_k coefficients[k] T_k(matrix) @ x`, for `[K]` or per-channel `[K, C]` ones."""
 
     def apply(blocks: Tensor) -> Tensor:
-        own = coefficients
-        if own.dim() == 2 and blocks.size(2) > own.size(1):  # Signals were folded into channels.
-            own = own.repeat(1, blocks.size(2) // own.size(1))
+        own, width = coefficients, blocks.size(2)
+        if own.dim() == 2 and width > own.size(1):  # Signals were folded into channels.
+            own = own.repeat(1, width // own.size(1))
+        # The product walks the graph once for each binary digit of the width, so round it up.
+        padding = 0 if width >= 16 else (1 << (width - 1).bit_length()) - width
+        if padding:
+            blocks, own = F.pad(blocks, (0, padding)), F.pad(own, (0, padding * (own.dim() - 1)))
         if matrix.is_learned:
-            return clenshaw([matrix], lambda k: (1.0, own[k] * blocks), len(own))
-        return _Series.apply(blocks, own, matrix)
+            out = clenshaw([matrix], lambda k: (1.0, own[k] * blocks), len(own))
+        else:
+            out = _Series.apply(blocks, own, matrix)
+        return out[..., :width].contiguous() if padding else out
 
     return on_blocks(apply, x)
 

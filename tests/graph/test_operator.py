@@ -10,6 +10,7 @@ from torch.testing import assert_close
 
 from pyg_spectral import GraphOperator
 from pyg_spectral.graph import GraphCache
+from pyg_spectral.graph.cache import operator_for
 from pyg_spectral.nn import ChebConv, LightGCNConv
 from tests.reference import FORMATS, P3, X3, as_format, dense, dense_lightgcn, messy_graph
 
@@ -164,3 +165,14 @@ def test_weights_that_are_frozen_for_a_while():
     before = conv(X3, operator)
     weight.mul_(2)
     assert_close(conv(X3, operator), 2 * before)
+
+
+def test_a_functions_graph_lives_as_long_as_the_callers_tensor():
+    edges = torch.tensor([[0, 1, 2], [2, 2, 1]])
+    operator = weakref.ref(operator_for(X3, edges, None))
+    assert operator_for(X3, edges, None) is operator()
+    edges[0, 0] = 1
+    operator = weakref.ref(operator_for(X3, edges, None))
+    assert_close(operator().edges()[0], edges)
+    del edges
+    assert operator() is None
