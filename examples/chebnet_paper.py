@@ -36,13 +36,19 @@ class Recipe(NamedTuple):
 
 
 def paper_recipe(model: ChebNet, epochs: int, steps: int) -> Recipe:
-    decay = 5e-4 if len(model.dense) > 1 else 0  # GC10 has none.
+    is_gc10 = len(model.dense) == 1
     groups = [
         {"params": [*model.convs.parameters(), *model.biases]},
-        {"params": model.dense.parameters(), "weight_decay": decay},
+        {"params": model.dense.parameters(), "weight_decay": 0 if is_gc10 else 5e-4},
     ]
     optimizer = torch.optim.SGD(groups, 0.02, momentum=0.9, fused=True)
-    return Recipe(optimizer, torch.optim.lr_scheduler.StepLR(optimizer, steps, 0.95))
+    # Not in the paper: on some seeds, GC10's first full-sized steps switch off all its ReLUs.
+    warm_up = steps if is_gc10 else 1
+
+    def factor(step: int) -> float:
+        return min(1, (step + 1) / warm_up) * 0.95 ** (step // steps)
+
+    return Recipe(optimizer, torch.optim.lr_scheduler.LambdaLR(optimizer, factor))
 
 
 def one_cycle_recipe(model: ChebNet, epochs: int, steps: int) -> Recipe:
