@@ -10,7 +10,7 @@ from pyg_spectral.graph.checks import check_count, check_edge_shape, check_range
 from pyg_spectral.graph.formats import plain
 from pyg_spectral.graph.modes import working_dtype
 from pyg_spectral.graph.normalization import with_loops
-from pyg_spectral.kernels.cpu.building import fill_bipartite
+from pyg_spectral.kernels.cpu.bipartite import distinct_keys, fill_bipartite
 from pyg_spectral.kernels.cpu.runtime import as_array
 
 
@@ -43,7 +43,7 @@ def bipartite_adjacency(
     host_tensor = torch.empty(0, device="cpu")
     edge_index = kernels.empty((2, 2 * len(keys)), host_tensor, torch.long)
     weight = kernels.empty((2 * len(keys),), host_tensor, working_dtype(host_tensor))
-    fill_bipartite(keys, np.zeros(num_nodes, np.int64), as_array(edge_index), as_array(weight))
+    fill_bipartite(keys, num_nodes, as_array(edge_index), as_array(weight))
     if self_loops:
         edge_index = with_loops(edge_index, num_nodes)
         weight = torch.cat([weight, weight.new_ones(num_nodes)])
@@ -72,8 +72,11 @@ def count_sides(
 def pair_keys(pairs: Tensor) -> np.ndarray:
     """Return the distinct `user << 32 | item` of checked pairs, ascending."""
     users, items = host.to_array(plain(pairs).long())
-    keys = users << 32
-    keys |= items
+    # Sorting takes half the time where a pair fits 32 bits.
+    bits = int(items.max(initial=0)).bit_length()
+    is_short = int(users.max(initial=0)).bit_length() + bits <= 32
+    keys = users.astype(np.uint32 if is_short else np.int64)
+    keys <<= bits
+    keys |= items.astype(keys.dtype, copy=False)
     keys.sort()
-    repeats = keys[1:] == keys[:-1]
-    return np.delete(keys, np.flatnonzero(repeats)) if repeats.any() else keys
+    return distinct_keys(keys, bits)

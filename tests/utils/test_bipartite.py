@@ -3,7 +3,8 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from torch.testing import assert_close
-from torch_geometric.utils import coalesce
+from torch_geometric.nn.conv.gcn_conv import gcn_norm
+from torch_geometric.utils import coalesce, to_undirected
 
 from pyg_spectral.utils import bipartite_adjacency
 from tests.reference import dense, power
@@ -37,3 +38,14 @@ def test_formula(num_users, num_items, count, self_loops):
 def test_bad_input(pairs, counts, error, message):
     with pytest.raises(error, match=message):
         bipartite_adjacency(torch.tensor(pairs), *counts)
+
+
+def test_threads_share_a_large_graph():
+    pairs = torch.stack([torch.randint(900, (400_000,)), (700 * torch.rand(400_000) ** 3).long()])
+    edges = to_undirected(pairs + torch.tensor([[0], [900]]))
+    assert_close(bipartite_adjacency(pairs, 900, 800), gcn_norm(edges, add_self_loops=False))
+
+
+def test_ids_that_need_long_keys():
+    edges, _ = bipartite_adjacency(torch.tensor([[99_999, 0, 99_999], [99_999, 5, 99_999]]))
+    assert edges[1].tolist() == [100_005, 199_999, 0, 99_999]

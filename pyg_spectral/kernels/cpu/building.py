@@ -109,26 +109,6 @@ def contract(
 
 
 @kernel
-def fill_bipartite(keys: Array, degree: Array, edge_index: Array, weight: Array) -> None:
-    """Write the sorted, normalised edges of distinct ascending `user << 32 | item node` keys."""
-    for key in keys:
-        degree[uint64(key >> 32)] += 1
-        degree[uint64(key & 0xFFFFFFFF)] += 1
-    cursor, scale, end = np.empty_like(degree), np.empty(len(degree), weight.dtype), 0
-    for node in range(len(degree)):
-        cursor[node], scale[node] = end, 1 / np.sqrt(degree[node])
-        end += degree[node]
-        for slot in range(uint64(cursor[node]), uint64(end)):
-            edge_index[0, slot] = node
-    for slot in range(len(keys)):
-        user, item = uint64(keys[slot] >> 32), uint64(keys[slot] & 0xFFFFFFFF)
-        mirror = uint64(cursor[item])
-        cursor[item] += 1
-        edge_index[1, slot], edge_index[1, mirror] = item, user
-        weight[slot] = weight[mirror] = scale[user] * scale[item]
-
-
-@kernel
 def peel(offsets: Array, columns: Array, least: Array) -> Array:
     """Return which nodes remain when those with under `least` neighbours go, again and again."""
     degree = offsets[1:] - offsets[:-1]
