@@ -110,7 +110,7 @@ class GraphOperator:
         return kernels.empty(edges.shape, edges, torch.long).copy_(edges), weight
 
     def to(self, device: torch.device | str | int, non_blocking: bool = False) -> "GraphOperator":
-        """Return the operator on `device`."""
+        """Return the operator on `device`. `Data.to` passes `non_blocking`; the copy blocks."""
         if not isinstance(device, torch.device | str | int):
             raise TypeError(f"An operator takes each signal's dtype; pass a device (got {device})")
         edge_index = self.pattern.edge_index.to(device)
