@@ -3,6 +3,7 @@
 from pyg_spectral import datasets, nn, plot, recommend, responses, transforms, utils
 from pyg_spectral.coarsening import CoarsenedData, Hierarchy
 from pyg_spectral.graph import GraphOperator
+from pyg_spectral.kernels import set_backend
 
 __version__ = "0.1.0"
 
@@ -15,6 +16,7 @@ __all__ = [
     "plot",
     "recommend",
     "responses",
+    "set_backend",
     "transforms",
     "utils",
 ]

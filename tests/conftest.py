@@ -1,18 +1,23 @@
+import contextlib
+import importlib.util
+
 import pytest
 import torch
-from hypothesis import HealthCheck, settings
 
-from pyg_spectral import kernels
+from pyg_spectral import set_backend
 
-settings.register_profile(
-    "quick",
-    derandomize=True,
-    database=None,
-    deadline=None,
-    max_examples=40,
-    suppress_health_check=list(HealthCheck),
-)
-settings.load_profile("quick")
+with contextlib.suppress(ImportError):  # The GPU tests run without it.
+    from hypothesis import HealthCheck, settings
+
+    settings.register_profile(
+        "quick",
+        derandomize=True,
+        database=None,
+        deadline=None,
+        max_examples=40,
+        suppress_health_check=list(HealthCheck),
+    )
+    settings.load_profile("quick")
 
 
 @pytest.fixture(autouse=True)
@@ -20,8 +25,11 @@ def _seeded():
     torch.manual_seed(0)
 
 
-@pytest.fixture(params=["tuned", "portable"])
-def backend(request, monkeypatch):
-    """Run a test on the CPU's kernels, then on the path that other devices take."""
-    if request.param == "portable":
-        monkeypatch.setattr(kernels, "backend", lambda tensor: kernels.portable)
+@pytest.fixture(params=["auto", "portable", "triton"])
+def backend(request):
+    """Run a test on each set of kernels. Without a GPU, Triton's run in its interpreter."""
+    if request.param == "triton" and importlib.util.find_spec("triton") is None:
+        pytest.skip("Triton is not installed")
+    set_backend(request.param)
+    yield request.param
+    set_backend("auto")

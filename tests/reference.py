@@ -4,7 +4,6 @@ import gzip
 import struct
 
 import torch
-from hypothesis import strategies as st
 from torch_geometric import EdgeIndex, typing
 
 from pyg_spectral import GraphOperator
@@ -14,6 +13,7 @@ from pyg_spectral.recommend import Interactions
 P3 = torch.tensor([[0, 1, 1, 2], [1, 0, 2, 1]])
 X3 = torch.tensor([[1.0], [2.0], [4.0]])
 NO_EDGES = torch.empty(2, 0, dtype=torch.long)
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 NORMALIZATIONS = ["sym", "rw", None]
 FORMATS = ["edge_index", "int32", "EdgeIndex", "coo", "csr", "csc", "operator"]
 FORMATS += ["SparseTensor"] if typing.WITH_TORCH_SPARSE else []
@@ -25,13 +25,6 @@ def messy_graph(num_nodes=12, num_edges=50, seed=0, dtype=torch.float64):
     edges = torch.randint(max(num_nodes - 1, 1), (2, num_edges), generator=generator)
     edges = torch.cat([edges, edges[:, :3], edges[:1, :2].expand(2, -1)], dim=1)
     return edges, 0.1 + torch.rand(edges.size(1), dtype=dtype, generator=generator)
-
-
-@st.composite
-def graphs(draw, max_nodes=14):
-    num_nodes = draw(st.integers(1, max_nodes))
-    seed, num_edges = draw(st.integers(0, 999)), draw(st.integers(0, 4 * num_nodes))
-    return *messy_graph(num_nodes, num_edges, seed), num_nodes
 
 
 def as_format(name, edges, weight, size):
@@ -94,7 +87,7 @@ def dense_lightgcn(x, adjacency, bipartite=False):
 
 def with_gradients(out, *inputs):
     """Return an output, and its gradients along a fixed direction."""
-    direction = torch.randn(out.shape, generator=torch.Generator().manual_seed(1)).to(out.dtype)
+    direction = torch.randn(out.shape, generator=torch.Generator().manual_seed(1)).to(out)
     return out, *torch.autograd.grad(out, inputs, direction, materialize_grads=True)
 
 

@@ -9,6 +9,7 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from pyg_spectral.coarsening.hierarchy import Hierarchy
+from pyg_spectral.coarsening.levels import Levels, TracedLevels
 
 _LEVEL_KEY = re.compile(r"(cluster|coarse_edge_index|coarse_edge_weight)_(\d+)")
 
@@ -56,7 +57,7 @@ class CoarsenedData(Data):
 
     @classmethod
     def from_hierarchy(
-        cls, attributes: Mapping[str, Any], hierarchy: Hierarchy, level: int = 0
+        cls, attributes: Mapping[str, Any], hierarchy: Levels, level: int = 0
     ) -> "CoarsenedData":
         """Join the attributes of a graph at `level` with the levels above it."""
         data = cls(
@@ -78,17 +79,23 @@ class CoarsenedData(Data):
     @property
     def hierarchy(self) -> Hierarchy:
         """The hierarchy of this graph or batch. Each read checks it anew, so keep the result."""
-        above = range(1, self.level_sizes.size(1))
         coarsened = int(self.level_sizes[:, 0].sum())
         if self.num_nodes != coarsened:
             raise ValueError(
                 f"The graph had {coarsened} nodes when it was coarsened and now has "
                 f"{self.num_nodes}; apply Coarsen after the transforms that change the graph"
             )
+        return Hierarchy(*self._levels())
+
+    def traced_levels(self) -> TracedLevels:
+        return TracedLevels(*self._levels())
+
+    def _levels(self) -> tuple[list[Any], list[Tensor], Tensor]:
+        above = range(1, self.level_sizes.size(1))
         finest = self.adj_t if self.edge_index is None else self.edge_index
         graphs = [(self[f"coarse_edge_index_{i}"], self[f"coarse_edge_weight_{i}"]) for i in above]
         clusters = [self[f"cluster_{i - 1}"] for i in above]
-        return Hierarchy([(finest, weights_of(self)), *graphs], clusters, self.level_sizes)
+        return [(finest, weights_of(self)), *graphs], clusters, self.level_sizes
 
     def __inc__(self, key: str, value: Any, *args: Any, **kwargs: Any) -> Any:
         match = _LEVEL_KEY.fullmatch(key)

@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from pyg_spectral.coarsening.levels import Levels
 from pyg_spectral.graph.checks import check_count, check_integers, check_range, first_true
 from pyg_spectral.graph.formats import read_edges
 from pyg_spectral.graph.modes import lasting
@@ -16,7 +17,7 @@ MAX_LEVELS = 64
 _MAX_TREE_SIZE = 1 << 28
 
 
-class Hierarchy(torch.nn.Module):
+class Hierarchy(Levels, torch.nn.Module):
     """The graphs of levels 0 to `levels`, and the clusters that join them. `coarsen` makes one.
 
     It is a module so that a model which holds it moves it with `.to()` and stores it in its
@@ -28,8 +29,6 @@ class Hierarchy(torch.nn.Module):
         clusters: For each level but the last, each node's parent.
         sizes: The node count of each level, or one such row for each graph of a batch.
     """
-
-    level_sizes: Tensor
 
     def __init__(
         self,
@@ -65,47 +64,12 @@ class Hierarchy(torch.nn.Module):
             _check_cluster(cluster, level, totals[level], totals[level + 1])
             state[f"cluster_{level}"] = cluster.long()
         state["level_sizes"] = table.to(edge_index.device)
-        self._sizes = totals
+        self._sizes, self._prepared = totals, {}
         self._buffers.clear()
         with lasting():
             self._buffers.update(
                 {k: t.clone() if t.is_inference() else t for k, t in state.items()}
             )
-
-    @property
-    def sizes(self) -> list[int]:
-        """The number of real nodes at each level, the finest first."""
-        return list(self._sizes)
-
-    @property
-    def levels(self) -> int:
-        """The number of coarsening steps."""
-        return len(self._sizes) - 1
-
-    def graph(self, level: int) -> tuple[Tensor, Tensor]:
-        """Return a level's `(edge_index, edge_weight)`. Level 0 is the caller's graph."""
-        level = self._checked(level)
-        return getattr(self, f"edge_index_{level}"), getattr(self, f"edge_weight_{level}")
-
-    def cluster(self, level: int, steps: int = 1) -> Tensor:
-        """Return, for each node of `level`, its parent, or its ancestor `steps` levels up."""
-        level, steps = self._checked(level), check_count(steps, "steps")
-        if level + steps > self.levels:
-            raise ValueError(
-                f"Going {steps} up from level {level} needs {level + steps} levels, but the "
-                f"hierarchy has {self.levels}; coarsen with more levels"
-            )
-        if steps == 0:
-            return torch.arange(self._sizes[level], device=self.level_sizes.device)
-        cluster = getattr(self, f"cluster_{level}")
-        for above in range(level + 1, level + steps):
-            cluster = getattr(self, f"cluster_{above}").index_select(0, cluster)
-        return cluster
-
-    def batch(self, level: int) -> Tensor:
-        """Return the graph of each node of `level`, for a batch of different graphs."""
-        level = self._checked(level)
-        return torch.repeat_interleave(self.level_sizes[:, level], output_size=self._sizes[level])
 
     def tree_order(self, level: int = 0) -> Tensor:
         """Return the nodes of `level` in the ChebNet paper's padded binary-tree order.
@@ -113,7 +77,7 @@ class Hierarchy(torch.nn.Module):
         Places 2i and 2i + 1 hold the children of place i on the next level, so pooling becomes
         one-dimensional. Ids from `sizes[level]` up are fake nodes.
         """
-        level = self._checked(level)
+        level = self.checked_level(level)
         check_count(self._sizes[-1] << (self.levels - level), "padded size", most=_MAX_TREE_SIZE)
         order = self.cluster(self.levels, steps=0)
         for below in reversed(range(level, self.levels)):
@@ -145,9 +109,6 @@ class Hierarchy(torch.nn.Module):
         """Return a level's graph with its nodes in `tree_order`; fake nodes have no edges."""
         edge_index, edge_weight = self.graph(level)
         return self.tree_order(level).argsort()[edge_index], edge_weight
-
-    def _checked(self, level: int) -> int:
-        return check_count(level, "level", most=self.levels)
 
     def _restore(self, state: Mapping[str, Tensor]) -> None:
         levels = range(state["level_sizes"].size(1))
@@ -185,6 +146,7 @@ class Hierarchy(torch.nn.Module):
             new = fn(tensor)
             return tensor.to(new.device) if new.is_floating_point() and new.itemsize < 4 else new
 
+        self._prepared = {}
         return super()._apply(convert, recurse)
 
     def __getstate__(self) -> dict[str, Any]:

@@ -18,7 +18,8 @@ def node_major(x: Tensor) -> Tensor:
 
 
 def is_node_major(x: Tensor, node_dim: int = -2) -> bool:
-    return x.dim() == 1 - node_dim and min(x.shape[:2]) > 1 and 0 < x.stride(0) < x.stride(1)
+    is_batch = x.dim() == 1 - node_dim and x.size(0) > 1 and x.size(1) > 1
+    return is_batch and 0 < x.stride(0) < x.stride(1)
 
 
 def on_rows(function: Callable[[Tensor], Tensor], x: Tensor, node_dim: int = -2) -> Tensor:
@@ -36,10 +37,12 @@ def on_blocks(function: Callable[[Tensor], Tensor], x: Tensor, node_dim: int = -
         return _folded(function, x)
     leading = x.shape[:node_dim]
     x = x.reshape(math.prod(leading), *x.shape[node_dim:])
-    out = _folded(function, x).contiguous() if len(x) > 1 and x.size(-1) < _NARROW else function(x)
+    out = (
+        _folded(function, x).contiguous() if x.size(0) > 1 and x.size(-1) < _NARROW else function(x)
+    )
     return out.view(*leading, *out.shape[1:])
 
 
 def _folded(function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
     out = function(x.movedim(0, -2).flatten(-2).unsqueeze(0))
-    return out.squeeze(0).unflatten(-1, (len(x), x.size(-1))).movedim(-2, 0)
+    return out.squeeze(0).unflatten(-1, (x.size(0), x.size(-1))).movedim(-2, 0)

@@ -4,12 +4,12 @@ import weakref
 from collections.abc import Hashable
 from typing import Any
 
+import torch
 from torch import Tensor
 from torch.utils.weak import WeakIdKeyDictionary
 from torch_geometric.typing import Adj, OptTensor
 
 from pyg_spectral.graph import formats
-from pyg_spectral.graph.checks import check_device, check_signal
 from pyg_spectral.graph.modes import lasting, needs_grad
 from pyg_spectral.graph.operator import Graph, GraphOperator
 from pyg_spectral.graph.pattern import same_content
@@ -62,6 +62,7 @@ class GraphCache:
     def __init__(self, capacity: int = 4) -> None:
         self._capacity = capacity
         self._entries: list[_Entry] = []
+        self.token = torch.empty(1, device="cpu")  # stands for the layer in a compiled program
 
     def __reduce__(self) -> tuple[Any, ...]:
         return GraphCache, (self._capacity,)
@@ -86,20 +87,9 @@ class GraphCache:
         return entry.operator if edge_weight is None else entry.weighted(edge_weight)
 
 
-# A function has no layer to hold its graph, so the caller's own object does, while it lives.
 _by_owner = WeakIdKeyDictionary()
 
 
-def operator_for(x: Tensor, graph: Graph, edge_weight: OptTensor) -> GraphOperator:
-    """Check a `[..., N, F]` signal, and prepare the graph that it lies on."""
-    if not isinstance(x, Tensor):
-        raise TypeError(f"'x' must be a tensor (got {type(x).__name__}); see torch.as_tensor")
-    check_signal(x)
-    if isinstance(graph, GraphOperator):
-        cache = GraphCache(capacity=1)
-    else:
-        formats.check_format(graph, edge_weight)
-        cache = _by_owner.setdefault(graph, GraphCache(capacity=1))
-    operator = cache.prepare(graph, edge_weight, (x.size(-2), x.size(-2)))
-    check_device(x, operator.pattern.edge_index, "x")
-    return operator
+def cache_of(owner: object, capacity: int = 4) -> GraphCache:
+    """Return a cache that lives as long as some object does."""
+    return _by_owner.get(owner) or _by_owner.setdefault(owner, GraphCache(capacity))

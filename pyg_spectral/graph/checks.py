@@ -38,9 +38,11 @@ def check_edge_shape(edge_index: Tensor, name: str = "edge_index") -> None:
     check_integers(edge_index, name)
 
 
-def check_range(index: Tensor, count: int, name: str, what: str = "nodes") -> None:
-    """Check that every index is in [0, count)."""
-    if values_are_readable() and index.numel() > 0:
+def check_range(
+    index: Tensor, count: int, name: str, what: str = "nodes", always: bool = False
+) -> None:
+    """Check that every index is in [0, count); under a tracer, only if `always`."""
+    if (always or values_are_readable()) and index.numel() > 0:
         low, high = torch.aminmax(index)
         if int(low) < 0 or int(high) >= count:
             culprit = int(low) if int(low) < 0 else int(high)

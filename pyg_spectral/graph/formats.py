@@ -76,12 +76,14 @@ def read_edges(graph: Adj, edge_weight: OptTensor) -> tuple[Tensor, OptTensor]:
     return edge_index, edge_weight
 
 
-def check_bounds(edge_index: Tensor, size: tuple[int, int]) -> None:
+def check_bounds(edge_index: Tensor, size: tuple[int, int], always: bool = False) -> None:
+    if not (always or values_are_readable()):
+        return
     if size[0] == size[1]:
-        check_range(edge_index, size[0], "edge_index")
+        check_range(edge_index, size[0], "edge_index", "nodes", always)
     else:
-        check_range(edge_index[0], size[0], "edge_index[0]", "source nodes")
-        check_range(edge_index[1], size[1], "edge_index[1]", "target nodes")
+        check_range(edge_index[0], size[0], "edge_index[0]", "source nodes", always)
+        check_range(edge_index[1], size[1], "edge_index[1]", "target nodes", always)
 
 
 def stored_arrays(graph: Adj) -> tuple[object, list[Tensor], OptTensor]:

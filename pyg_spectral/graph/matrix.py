@@ -1,15 +1,13 @@
-"""A sparse matrix whose product can be differentiated any number of times."""
+"""A sparse matrix, as the kernels take it."""
 
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from pyg_spectral import kernels
-from pyg_spectral.graph.blocks import on_blocks
 from pyg_spectral.graph.modes import lasting, needs_grad
-from pyg_spectral.graph.pattern import WORTH_SHARING, Pattern, same_content
+from pyg_spectral.graph.pattern import Pattern, is_worth_sharing, same_content
 
 
 class SparseMatrix:
@@ -25,13 +23,25 @@ class SparseMatrix:
         return self.pattern.size[self.side]
 
     @property
-    def is_learned(self) -> bool:
+    def num_entries(self) -> int:
+        return self.values.numel()
+
+    @property
+    def learned_values(self) -> Tensor | None:
+        return self.values if needs_grad(self.values) else None
+
+    @property
+    def is_stepwise(self) -> bool:
+        """Whether autograd must see each product, and not a whole recurrence at once."""
         return needs_grad(self.values)
 
     def t(self) -> "SparseMatrix":
         transpose = SparseMatrix(self.pattern, self.values, 1 - self.side)
         transpose._sorted_values, transpose._remembered = self._sorted_values, self._remembered
         return transpose
+
+    def with_values(self, values: Tensor) -> "SparseMatrix":
+        return self if values is self.values else SparseMatrix(self.pattern, values, self.side)
 
     def remember(self, key: Hashable, build: Callable[[], Any]) -> Any:
         """Keep a constant that is derived from this matrix, and holds for its transpose too."""
@@ -43,18 +53,18 @@ class SparseMatrix:
     def to_host_dense(self) -> Tensor:
         """Return the matrix on the CPU, in float64."""
         edges, values = self.pattern.edge_index.cpu(), self.values.detach().cpu().double()
-        dense = values.new_zeros(self.pattern.size).index_put_(
-            tuple(edges), values, accumulate=True
-        )
+        dense = values.new_zeros(self.pattern.size)
+        dense.index_put_(tuple(edges), values, accumulate=True)
         return dense.t() if self.side else dense
 
     def select(self, rows: Tensor) -> "SparseMatrix":
-        """Return some distinct rows of a matrix that is not learned."""
-        return SparseMatrix(*self.pattern.select(self.side, rows, self._row_values()))
-
-    def __matmul__(self, x: Tensor) -> Tensor:
-        """Multiply a `[..., N, C]` signal of the matrix's precision."""
-        return on_blocks(lambda blocks: _Product.apply(blocks, self.values, self), x)
+        """Return some distinct rows, without gradients. A backward pass asks for the same again."""
+        known, part = self._remembered.get(("selected", self.side), (None, None))
+        if not same_content(known, rows):
+            with lasting():
+                part = SparseMatrix(*self.pattern.select(self.side, rows, self._row_values()))
+                self._remembered["selected", self.side] = rows.clone(), part
+        return part
 
     def step(
         self,
@@ -63,22 +73,15 @@ class SparseMatrix:
         addends: Sequence[kernels.Addend] = (),
         out: Tensor | None = None,
     ) -> Tensor:
-        """Return `scale * self @ x` plus up to two addends, on `[B, N, C]` blocks.
+        """Return `scale * self @ x` plus up to two addends, in one pass and without gradients.
 
-        Where no gradient is recorded this is one pass that fills `out`, which may be an addend
-        but not `x`. Otherwise `out` is left alone.
+        All are `[B, N, C]` blocks. `out` may be an addend, but not `x`.
         """
-        if needs_grad(self.values, x, *(signal for _, signal in addends)):
-            total = _Product.apply(x, self.values, self)
-            total = total if scale == 1 else scale * total
-            for coefficient, signal in addends:
-                total = total.add(signal, alpha=coefficient)
-            return total
         if out is None:
             out = kernels.empty((x.size(0), self.num_rows, x.size(2)), x)
         if out.numel() > 0:
-            offsets, columns, _ = self.pattern.rows(self.side)
-            kernels.backend(x).product(offsets, columns, self._row_values(), x, out, scale, addends)
+            rows = self.pattern.rows(self.side)
+            kernels.backend(x).product(rows, self._row_values(), x, out, scale, addends)
         return out
 
     def _row_values(self) -> Tensor:
@@ -86,55 +89,8 @@ class SparseMatrix:
             order, values = self.pattern.rows(self.side).order, self.values.detach()
             with lasting():
                 values = values if order is None else values.index_select(0, order)
-            twin = (
-                self._sorted_values.get(1 - self.side) if values.numel() >= WORTH_SHARING else None
-            )
-            if twin is not None and same_content(twin, values):
+            twin = self._sorted_values.get(1 - self.side)
+            if twin is not None and is_worth_sharing(values) and same_content(twin, values):
                 values = twin
             self._sorted_values[self.side] = values
         return self._sorted_values[self.side]
-
-
-def pair_products(x: Tensor, pairs: Tensor) -> Tensor:
-    """Return the inner product of each `[2, E]` pair of `x`'s rows, with no `[E, C]` tensor."""
-    blocks = x.unsqueeze(0)
-    return _EntryProducts.apply(blocks, blocks, Pattern(pairs, (len(x), len(x))), 0)
-
-
-class _Product(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, values: Tensor, matrix: SparseMatrix) -> Tensor:
-        ctx.matrix = matrix
-        if ctx.needs_input_grad[1]:
-            ctx.save_for_backward(x, values)
-        return matrix.step(x)
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, Tensor | None, None]:
-        matrix, grad_x, grad_values = ctx.matrix, None, None
-        if ctx.needs_input_grad[1]:
-            x, _ = ctx.saved_tensors
-            grad_values = _EntryProducts.apply(grad, x, matrix.pattern, matrix.side)
-        if ctx.needs_input_grad[0]:
-            grad_x = matrix.t().step(grad)
-        return grad_x, grad_values, None
-
-
-class _EntryProducts(torch.autograd.Function):
-    """`left @ right.T`, at the pattern's entries only."""
-
-    @staticmethod
-    def forward(ctx: Any, left: Tensor, right: Tensor, pattern: Pattern, side: int) -> Tensor:
-        ctx.pattern, ctx.side, ctx.is_one_tensor = pattern, side, left is right
-        ctx.save_for_backward(left, right)
-        rows, columns = pattern.edge_index[side], pattern.edge_index[1 - side]
-        return kernels.backend(left).entry_products(rows, columns, left, right)
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor | None, None, None]:
-        left, right = ctx.saved_tensors
-        matrix = SparseMatrix(ctx.pattern, grad, ctx.side)
-        grad_left = matrix.step(right)
-        if ctx.is_one_tensor:
-            return matrix.t().step(left, 1, [(1, grad_left)], out=grad_left), None, None, None
-        return grad_left, matrix.t().step(left), None, None

@@ -1,16 +1,12 @@
 """The ways in which torch may be running us, and what each allows."""
 
 import contextlib
-import functools
-from collections.abc import Callable, Iterator
-from typing import ParamSpec, TypeVar
+from collections.abc import Iterator
 
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
-_Arguments = ParamSpec("_Arguments")
-_Result = TypeVar("_Result")
 _NOTHING = contextlib.nullcontext()
 
 
@@ -26,24 +22,22 @@ def values_are_readable() -> bool:
         )
 
 
-def kernels_are_usable() -> bool:
+def is_transformed() -> bool:
+    """Tell whether `torch.func` or forward-mode gradients are at work."""
+    return torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
+
+
+def is_eager() -> bool:
     """Tell whether work may be done out of torch's sight, where no tracer or tangent follows."""
-    return values_are_readable() and forward_ad._current_level < 0
+    return not (torch.compiler.is_compiling() or torch.jit.is_tracing() or is_transformed())
 
 
-def eager_only(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
-    """Mark code that has no route but the kernels: `torch.compile` skips it, other tracers stop."""
-
-    @functools.wraps(function)
-    def checked(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Result:
-        if not kernels_are_usable():
-            raise RuntimeError(
-                f"{function.__qualname__} does not run under tracing, torch.func or forward-mode "
-                "gradients"
-            )
-        return function(*args, **kwargs)
-
-    return torch.compiler.disable(checked)
+def kernels_are_usable() -> bool:
+    """Tell whether our operators may run. Files for other runtimes must hold torch's own."""
+    if not torch.compiler.is_compiling():
+        return not torch.jit.is_tracing()
+    is_for_onnx = torch.compiler.is_exporting() and torch.onnx.is_in_onnx_export()
+    return not (is_for_onnx or is_transformed())
 
 
 def needs_grad(*tensors: Tensor | None) -> bool:

@@ -1,10 +1,10 @@
 """The prepared graph."""
 
-from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple, TypeAlias
 
 import torch
 from torch import Tensor
+from torch.utils.weak import WeakIdKeyDictionary
 from torch_geometric.typing import OptTensor, SparseTensor
 
 from pyg_spectral import kernels
@@ -12,28 +12,29 @@ from pyg_spectral.graph import formats, host
 from pyg_spectral.graph.checks import (
     check_count,
     checked_weight,
-    count_graphs,
 )
 from pyg_spectral.graph.matrix import SparseMatrix
 from pyg_spectral.graph.modes import lasting, needs_grad
 from pyg_spectral.graph.normalization import (
-    adjacency_entries,
-    laplacian_entries,
-    rescaled_entries,
     weights_or_ones,
 )
 from pyg_spectral.graph.pattern import Pattern, same_content
+from pyg_spectral.graph.recipes import Matrices, Recipe
 
 _KEPT_MATRICES = 4
 
 
 class _Derived(NamedTuple):
-    key: Hashable
+    key: tuple[Recipe, torch.dtype]
     inputs: list[OptTensor]
     matrix: SparseMatrix
 
 
-class GraphOperator:
+# An operator's state, by its token. That is how a compiled program finds the operator it was given.
+_states = WeakIdKeyDictionary()
+
+
+class GraphOperator(Matrices[SparseMatrix]):
     """A graph that is checked and sorted once, and accepted wherever `edge_index` is.
 
     It means what its arguments mean: each layer applies its own normalisation, and the operator
@@ -53,6 +54,7 @@ class GraphOperator:
         GraphOperator(num_nodes=3, num_edges=2, weighted=False)
     """
 
+    @torch.compiler.disable
     def __init__(
         self,
         edge_index: "Graph",
@@ -61,9 +63,7 @@ class GraphOperator:
     ) -> None:
         if isinstance(edge_index, GraphOperator):
             source = edge_index if edge_weight is None else edge_index.weighted(edge_weight)
-            formats.check_size(
-                source.size, _size(source.size, source.pattern.edge_index, num_nodes)
-            )
+            formats.check_size(source.size, _size(source.size, source.edge_index, num_nodes))
             self.__dict__.update(source.__dict__)
             return
         formats.check_format(edge_index, edge_weight)
@@ -80,6 +80,25 @@ class GraphOperator:
                 weight = weight.clone(memory_format=torch.contiguous_format)
         self.pattern, self._weight = pattern, weight
         self._derived: list[_Derived] = []
+        state, self.token = dict(self.__dict__), torch.empty(1, device="cpu")
+        _states[self.token] = state
+
+    @staticmethod
+    def find(token: Tensor, edge_index: Tensor, weight: OptTensor) -> "GraphOperator | None":
+        """Return the operator that has this token, if these are its own tensors."""
+        state = _states.get(token)
+        if not state or state["pattern"].edge_index is not edge_index:
+            return None
+        operator = object.__new__(GraphOperator)
+        operator.__dict__.update(state, token=token)
+        if weight is operator._weight:
+            return operator
+        return operator._with(None if weight is None else checked_weight(edge_index, weight))
+
+    @property
+    def edge_index(self) -> Tensor:
+        """The edges in int32, for reading only; `edges` returns a copy."""
+        return self.pattern.edge_index
 
     @property
     def size(self) -> tuple[int, int]:
@@ -97,15 +116,15 @@ class GraphOperator:
 
     @property
     def num_edges(self) -> int:
-        return self.pattern.edge_index.size(1)
+        return self.edge_index.size(1)
 
     @property
     def device(self) -> torch.device:
-        return self.pattern.edge_index.device
+        return self.edge_index.device
 
     def edges(self) -> tuple[Tensor, OptTensor]:
         """Return a copy of the graph as `(edge_index, edge_weight)`, in the order given."""
-        edges = self.pattern.edge_index
+        edges = self.edge_index
         weight = None if self._weight is None else self._weight.clone()
         return kernels.empty(edges.shape, edges, torch.long).copy_(edges), weight
 
@@ -113,21 +132,30 @@ class GraphOperator:
         """Return the operator on `device`. `Data.to` passes `non_blocking`; the copy blocks."""
         if not isinstance(device, torch.device | str | int):
             raise TypeError(f"An operator takes each signal's dtype; pass a device (got {device})")
-        edge_index = self.pattern.edge_index.to(device)
-        if edge_index is self.pattern.edge_index:
+        edge_index = self.edge_index.to(device)
+        if edge_index is self.edge_index:
             return self
         weight = None if self._weight is None else self._weight.to(device)
         return GraphOperator(edge_index, weight, self.size)
 
-    def weighted(self, edge_weight: Tensor) -> "GraphOperator":
-        """Return this unweighted graph with weights, without sorting it again."""
+    def own_weight(self, edge_weight: OptTensor) -> OptTensor:
+        """Return the weights that hold when this graph is passed with `edge_weight`."""
+        if edge_weight is None:
+            return self._weight
         if self._weight is not None:
             raise ValueError(
                 "This GraphOperator holds its own weights, so 'edge_weight' must be None"
             )
-        formats.check_format(self.pattern.edge_index, edge_weight)
+        formats.check_format(self.edge_index, edge_weight)
+        return checked_weight(self.edge_index, edge_weight)
+
+    def weighted(self, edge_weight: Tensor) -> "GraphOperator":
+        """Return this unweighted graph with weights, without sorting it again."""
+        return self._with(self.own_weight(edge_weight))
+
+    def _with(self, weight: OptTensor) -> "GraphOperator":
         operator = object.__new__(GraphOperator)
-        operator._fill(self.pattern, checked_weight(self.pattern.edge_index, edge_weight))
+        operator._fill(self.pattern, weight)
         return operator
 
     def has_weights(self, edge_weight: OptTensor) -> bool:
@@ -137,42 +165,15 @@ class GraphOperator:
         """Return the weights, or ones, for reading only. The default dtype loses no precision."""
         weight = self._weight
         if weight is not None and self._borrows:
-            checked_weight(self.pattern.edge_index, weight)
+            checked_weight(self.edge_index, weight)
         if dtype is None:
             given = torch.get_default_dtype() if weight is None else weight.dtype
             dtype = torch.promote_types(given, torch.float32)
-        return weights_or_ones(self.pattern.edge_index, weight, dtype)
-
-    def adjacency(
-        self,
-        dtype: torch.dtype,
-        normalize: bool = False,
-        bipartite: bool = False,
-        side: int = 1,
-        loops: bool = True,
-    ) -> SparseMatrix:
-        """Return the matrix that sums messages at the targets, or at the sources for `side` 0."""
-
-        def build() -> SparseMatrix:
-            edges, weight = self.pattern.edge_index, self.weights(dtype)
-            values = adjacency_entries(edges, weight, self.size, normalize, bipartite, side, loops)
-            return SparseMatrix(self.pattern, values, side)
-
-        return self._derive(("adjacency", dtype, normalize, bipartite, side, loops), [], build)
-
-    def laplacian(self, dtype: torch.dtype, normalization: str | None) -> SparseMatrix:
-        """Return the matrix that passes messages weighted by L."""
-
-        def build() -> SparseMatrix:
-            edges, weight = self.pattern.edge_index, self.weights(dtype)
-            values = torch.cat(laplacian_entries(edges, weight, self.num_nodes, normalization))
-            return SparseMatrix(self.pattern.with_diagonal(), values)
-
-        return self._derive(("laplacian", dtype, normalization), [], build)
+        return weights_or_ones(self.edge_index, weight, dtype)
 
     def check_undirected(self, purpose: str) -> None:
         def build() -> bool:
-            edges, weight = self.pattern.edge_index, self.weights().detach()
+            edges, weight = self.edge_index, self.weights().detach()
             matrix = host.to_scipy(edges, weight, self.num_nodes)
             matrix.eliminate_zeros()
             return host.is_symmetric(matrix, tolerance=1e-5)
@@ -183,56 +184,42 @@ class GraphOperator:
                 "torch_geometric.utils.to_undirected"
             )
 
-    def rescaled_laplacian(
-        self,
-        dtype: torch.dtype,
-        normalization: str | None,
-        lambda_max: OptTensor = None,
-        batch: OptTensor = None,
-        loop_weight: float = 0.0,
-    ) -> SparseMatrix:
-        """Return the matrix that passes messages weighted by `2 L / lambda_max - I`."""
+    def check_two_way(self) -> None:
+        if self.pattern.is_one_way():
+            raise ValueError(
+                "The edges run in one direction only, so no message would reach the users. Build "
+                "the graph with pyg_spectral.transforms.BipartiteAdjacency, or mirror the edges"
+            )
+
+    def entries(self, recipe: Recipe, dtype: torch.dtype, *inputs: OptTensor) -> Tensor:
+        return self.derive(recipe, dtype, *inputs).values
+
+    def matrix_of(self, values: Tensor, side: int) -> SparseMatrix:
+        """Return the matrix of a value for each edge, and then perhaps for the diagonal."""
+        pattern = self.pattern if len(values) == self.num_edges else self.pattern.with_diagonal()
+        return SparseMatrix(pattern, values, side)
+
+    def derive(self, recipe: Recipe, dtype: torch.dtype, *inputs: OptTensor) -> SparseMatrix:
+        """Build a matrix, or reuse the one that was built from equal constants."""
 
         def build() -> SparseMatrix:
-            edges = self.pattern.edge_index
-            laplacian = laplacian_entries(
-                edges, self.weights(dtype), self.num_nodes, normalization, loop_weight
-            )
-            if (
-                normalization
-                and lambda_max is None
-                and not loop_weight
-                and not (laplacian[0] > 0).any()
-            ):
-                # The bound is 2 for every graph, so L - I is what lies off the diagonal.
-                if batch is not None:
-                    count_graphs(batch, self.num_nodes)
-                return SparseMatrix(self.pattern, laplacian[0])
-            entries, diagonal = rescaled_entries(edges, *laplacian, lambda_max, batch)
-            if not diagonal.requires_grad and not diagonal.any():
-                return SparseMatrix(self.pattern, entries)
-            return SparseMatrix(self.pattern.with_diagonal(), torch.cat([entries, diagonal]))
+            values = recipe.entries(self.edge_index, self.weights(dtype), self.size, *inputs)
+            return self.matrix_of(values, recipe.side)
 
-        return self._derive(
-            ("rescaled", dtype, normalization, loop_weight), [lambda_max, batch], build
-        )
-
-    def _derive(
-        self, key: Hashable, inputs: list[OptTensor], build: Callable[[], SparseMatrix]
-    ) -> SparseMatrix:
-        """Build a matrix, or reuse the one that was built from equal constants."""
-        if needs_grad(*inputs) or self._borrows:
+        if self._borrows or needs_grad(*inputs):
             return build()
         for known in list(self._derived):
-            if known.key == key and all(map(same_content, known.inputs, inputs)):
+            if known.key == (recipe, dtype) and all(map(same_content, known.inputs, inputs)):
                 return known.matrix
         with lasting():
-            new = _Derived(key, [None if t is None else t.clone() for t in inputs], build())
+            new = _Derived(
+                (recipe, dtype), [t if t is None else t.clone() for t in inputs], build()
+            )
         self._derived[:] = [new, *self._derived[: _KEPT_MATRICES - 1]]
         return new.matrix
 
     def __getstate__(self) -> dict[str, Any]:
-        edge_index = self.pattern.edge_index
+        edge_index = self.edge_index
         return {"edge_index": edge_index, "edge_weight": self._weight, "num_nodes": self.size}
 
     def __setstate__(self, state: dict[str, Any]) -> None:

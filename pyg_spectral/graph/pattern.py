@@ -1,7 +1,5 @@
 """Where a sparse matrix has entries."""
 
-from typing import NamedTuple
-
 import torch
 from torch import Tensor
 
@@ -10,16 +8,12 @@ from pyg_spectral.graph.checks import check_count, check_range
 from pyg_spectral.graph.formats import check_bounds
 from pyg_spectral.graph.modes import lasting
 from pyg_spectral.graph.normalization import with_loops
+from pyg_spectral.kernels import Rows
 
-WORTH_SHARING = 1 << 16  # entries; below this, proving symmetry costs more than the copy it saves
 
-
-class Rows(NamedTuple):
-    """Entries in compressed-row order; `order` gives each one's place in the input, if it moved."""
-
-    offsets: Tensor
-    columns: Tensor
-    order: Tensor | None
+def is_worth_sharing(entries: Tensor) -> bool:
+    """Tell whether proving a matrix symmetric costs less than the second copy that it saves."""
+    return entries.numel() >= 1 << 16 and kernels.is_on_host(entries)
 
 
 def same_content(kept: Tensor | None, given: Tensor | None) -> bool:
@@ -37,12 +31,15 @@ class Pattern:
     """A private, bounds-checked list of edges. The kernels see no other indices.
 
     `size` counts the sources and the targets. Each sorted form is made on first use.
+    A pattern that `is_checked` already serves one training step, and never waits for a device.
     """
 
-    def __init__(self, edge_index: Tensor, size: tuple[int, int]) -> None:
+    def __init__(self, edge_index: Tensor, size: tuple[int, int], is_checked: bool = False) -> None:
         size = check_count(size[0], "num_nodes"), check_count(size[1], "num_nodes")
         check_count(edge_index.size(1), "the number of edges")
-        check_bounds(edge_index, size)
+        self._may_wait = not is_checked or kernels.is_on_host(edge_index)
+        if self._may_wait:
+            check_bounds(edge_index, size, always=True)
         with lasting():
             own = kernels.empty(edge_index.shape, edge_index, torch.int32).copy_(edge_index)
         self._fill(own, size)
@@ -56,13 +53,14 @@ class Pattern:
     def select(self, side: int, rows: Tensor, values: Tensor) -> tuple["Pattern", Tensor]:
         """Return the pattern whose targets are some distinct rows, and its sorted values."""
         check_range(rows, self.size[side], "rows")
-        offsets, columns, _ = self.rows(side)
+        offsets, columns, _, longest = self.rows(side)
         offsets, places, values = kernels.backend(values).select_rows(
             offsets, columns, values, rows
         )
         part = object.__new__(Pattern)
         part._fill(places, (self.size[1 - side], len(rows)))
-        part._rows[1] = Rows(offsets, places[0], None)
+        part._rows[1] = Rows(offsets, places[0], None, longest)
+        part._may_wait = self._may_wait
         return part, values
 
     def is_one_way(self) -> bool:
@@ -77,8 +75,11 @@ class Pattern:
         if side not in self._rows:
             keys, others = self.edge_index.unbind()[:: -1 if side else 1]
             with lasting():
-                rows = Rows(*kernels.backend(keys).compress(keys, others, self.size[side]))
-            twin = self._rows.get(1 - side) if keys.numel() >= WORTH_SHARING else None
+                arrays = kernels.backend(keys).compress(keys, others, self.size[side])
+            # Only the device's kernels ask how long rows are.
+            measures = self._may_wait and len(keys) > 0 and not kernels.is_on_host(keys)
+            rows = Rows(*arrays, int(arrays[0].diff().max()) if measures else len(keys))
+            twin = self._rows.get(1 - side) if is_worth_sharing(keys) else None
             if twin and all(map(same_content, twin[:2], rows[:2])):  # symmetric: keep one copy
                 rows = twin._replace(order=rows.order)
             self._rows[side] = rows

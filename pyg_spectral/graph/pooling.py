@@ -1,50 +1,65 @@
 """The maximum over the members of each cluster, with its gradient."""
 
+from collections.abc import Sequence
 from typing import Any
 
+import torch
 from torch import Tensor
-from torch.autograd import Function
 
 from pyg_spectral import kernels
 from pyg_spectral.graph.blocks import on_blocks
-from pyg_spectral.graph.pattern import Pattern
+from pyg_spectral.graph.matrix import SparseMatrix
+from pyg_spectral.graph.primitive import Primitive
+from pyg_spectral.graph.traced import Matrix
 
 
-def cluster_sizes(membership: Pattern) -> Tensor:
-    sizes = membership.rows(1).offsets.diff()
-    if not sizes.all():
-        raise ValueError(f"Cluster {int(sizes.argmin())} has no node")
-    return sizes
-
-
-def cluster_max(membership: Pattern, x: Tensor) -> Tensor:
-    """Pool `[..., N, C]` over a pattern whose edge i joins node i to its cluster.
+def cluster_max(membership: Matrix, x: Tensor) -> Tensor:
+    """Pool `[..., N, C]` over a matrix whose edge i joins node i to its cluster.
 
     The gradient goes to the first node that has the maximum.
     """
-    cluster_sizes(membership)
-    return on_blocks(lambda blocks: _Max.apply(blocks, membership), x)
+    return on_blocks(lambda blocks: _Max.apply(membership, blocks)[0], x)
 
 
-class _Max(Function):
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, membership: Pattern) -> Tensor:
-        offsets, columns, _ = membership.rows(1)
-        best, winner = kernels.backend(x).row_max(offsets, columns, x)
-        ctx.save_for_backward(membership.edge_index[1], winner)
-        return best
+class _Max(Primitive):
+    schema = "cluster_max(Tensor x) -> (Tensor, Tensor)"
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
-        return _Route.apply(grad, *ctx.saved_tensors), None
-
-
-class _Route(Function):
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, cluster: Tensor, winner: Tensor) -> Tensor:
-        ctx.save_for_backward(winner)
-        return kernels.backend(x).route_to_winners(cluster, winner, x)
+    def run(membership: SparseMatrix, x: Tensor) -> tuple[Tensor, Tensor]:
+        rows = membership.pattern.rows(1)
+        if not membership.remember("is_full", lambda: bool(rows.offsets.diff().all())):
+            raise ValueError(f"Cluster {int(rows.offsets.diff().argmin())} has no node")
+        return kernels.backend(x).row_max(rows.offsets, rows.columns, x)
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
-        return grad.gather(1, ctx.saved_tensors[0].long()), None, None
+    def empty(membership: Matrix, x: Tensor) -> tuple[Tensor, Tensor]:
+        shape = x.size(0), membership.num_rows, x.size(2)
+        return x.new_empty(shape), x.new_empty(shape, dtype=torch.int32)
+
+    @staticmethod
+    def keep(needs: Sequence[bool], out: Any, *args: Any) -> tuple[Any, ...]:
+        return (out[1],)
+
+    @staticmethod
+    def backward(membership: Matrix, needs: Sequence[bool], kept: Any, *grads: Tensor) -> Any:
+        return (_Route.apply(membership, kept[0], grads[0]),)
+
+
+class _Route(Primitive):
+    schema = "route_to_winners(Tensor winner, Tensor x) -> Tensor"
+
+    @staticmethod
+    def run(membership: SparseMatrix, winner: Tensor, x: Tensor) -> Tensor:
+        return kernels.backend(x).route_to_winners(membership.pattern.edge_index[1], winner, x)
+
+    @staticmethod
+    def empty(membership: Matrix, winner: Tensor, x: Tensor) -> Tensor:
+        return x.new_empty(x.size(0), membership.num_entries, x.size(2))
+
+    @staticmethod
+    def keep(needs: Sequence[bool], out: Tensor, *args: Any) -> tuple[Any, ...]:
+        return (args[0],)
+
+    @staticmethod
+    def backward(membership: Matrix, needs: Sequence[bool], kept: Any, grad: Tensor) -> Any:
+        return None, grad.gather(1, kept[0].long())

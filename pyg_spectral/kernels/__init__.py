@@ -1,23 +1,11 @@
 """The primitives that have one body per device. They know neither autograd nor PyG.
 
-`portable` states what each primitive does; `cpu` has the same functions, tuned. Signals are
-`[B, N, C]` blocks and indices are int32. Nothing here checks an index: `graph` has done that.
+`portable` states what each primitive does; `cpu` and `gpu` have the same functions, tuned. Signals
+are `[B, N, C]` blocks and indices are int32. Nothing here checks an index: `graph` has done that.
 """
 
-from types import ModuleType
-
-import torch
-from torch import Tensor
-
-from pyg_spectral.kernels import cpu, portable
 from pyg_spectral.kernels.memory import empty
-from pyg_spectral.kernels.portable import Addend
+from pyg_spectral.kernels.portable import Addend, Rows
+from pyg_spectral.kernels.selection import backend, is_on_host, set_backend
 
-__all__ = ["Addend", "backend", "empty"]
-
-_TUNED_DTYPES = (torch.float32, torch.float64, torch.int32, torch.int64)
-
-
-def backend(tensor: Tensor) -> ModuleType:
-    """Return the primitives that serve this tensor's device and dtype."""
-    return cpu if tensor.is_cpu and tensor.dtype in _TUNED_DTYPES else portable
+__all__ = ["Addend", "Rows", "backend", "empty", "is_on_host", "set_backend"]

@@ -1,4 +1,4 @@
-"""Allocation of the kernels' outputs."""
+"""The memory that the kernels read and write."""
 
 import math
 from collections.abc import Sequence
@@ -26,3 +26,13 @@ def empty(shape: Sequence[int], like: Tensor, dtype: torch.dtype | None = None) 
     block = np.empty(size + _LINE, np.uint8)
     start = -block.ctypes.data % _LINE
     return torch.from_numpy(block[start : start + size].view(_DTYPES[dtype]).reshape(shape))
+
+
+def materialised(tensor: Tensor) -> Tensor:
+    """Put a tensor's values in its memory: autograd's zeros have none, and negation can be lazy."""
+    return tensor.clone() if tensor._is_zerotensor() or tensor.is_neg() else tensor
+
+
+def with_adjacent_channels(signal: Tensor) -> Tensor:
+    signal = materialised(signal)
+    return signal if signal.stride(2) == 1 or signal.size(2) == 1 else signal.contiguous()

@@ -1,6 +1,7 @@
 """The primitives in plain torch, for any device and dtype."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -9,6 +10,15 @@ from torch import Tensor
 Addend = tuple[float, Tensor]  # a coefficient and the signal that it multiplies
 
 _GATHER_LIMIT = 1 << 24  # elements gathered at once, so that memory stays below entries x width
+
+
+class Rows(NamedTuple):
+    """A matrix's entries in compressed-row order."""
+
+    offsets: Tensor
+    columns: Tensor
+    order: Tensor | None  # each entry's place in the input, if it moved
+    longest: int  # No row has more entries.
 
 
 def equal(left: Tensor, right: Tensor) -> bool:
@@ -21,6 +31,19 @@ def compress(rows: Tensor, columns: Tensor, num_rows: int) -> tuple[Tensor, Tens
     sorted_rows, order = rows.sort(stable=True)
     bounds = torch.arange(num_rows + 1, dtype=rows.dtype, device=rows.device)
     return torch.searchsorted(sorted_rows, bounds, out_int32=True), columns[order], order.int()
+
+
+def pair_keys(pairs: Tensor) -> Tensor:
+    """Return the distinct `user << 32 | item` of int64 `[2, E]` pairs, ascending."""
+    return (pairs[0] << 32 | pairs[1]).unique()
+
+
+def mirrored_pairs(keys: Tensor, num_nodes: int, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+    """Return the sorted, normalised edges both ways of such keys, with items above all users."""
+    keys = torch.cat([keys, (keys << 32 | keys >> 32).sort().values])
+    edge_index = torch.stack([keys >> 32, keys & 0xFFFFFFFF])
+    scale = edge_index[0].bincount(minlength=num_nodes).to(dtype).rsqrt()
+    return edge_index, scale[edge_index[0]] * scale[edge_index[1]]
 
 
 def select_rows(
@@ -37,21 +60,15 @@ def select_rows(
 
 
 def product(
-    offsets: Tensor,
-    columns: Tensor,
-    values: Tensor,
-    x: Tensor,
-    out: Tensor,
-    scale: float,
-    addends: Sequence[Addend],
+    rows: Rows, values: Tensor, x: Tensor, out: Tensor, scale: float, addends: Sequence[Addend]
 ) -> None:
     """Write `scale * A @ x` plus up to two addends to `out`, which may be an addend but not `x`."""
     table = x.transpose(0, 1).contiguous()
     table = torch.view_as_real(table.resolve_conj()) if x.is_complex() else table
     total = F.embedding_bag(
-        columns,
+        rows.columns,
         table.flatten(1),
-        offsets,
+        rows.offsets,
         mode="sum",
         per_sample_weights=values,
         include_last_offset=True,

@@ -11,8 +11,8 @@ from torch_geometric.nn.aggr import SumAggregation
 from torch_geometric.typing import Adj, OptTensor
 from torch_geometric.utils import spmm
 
-from pyg_spectral.graph import GraphCache, GraphOperator, formats
-from pyg_spectral.graph.checks import check_device
+from pyg_spectral.graph import GraphCache, GraphOperator, Operator, formats
+from pyg_spectral.graph.lookup import prepare
 from pyg_spectral.graph.modes import kernels_are_usable
 
 _STEPS = ("message", "aggregate", "message_and_aggregate", "update")
@@ -69,11 +69,9 @@ class KernelMessagePassing(MessagePassing):
 
     def _prepare(
         self, x: Tensor, graph: Any, edge_weight: OptTensor, size: tuple[int, int]
-    ) -> GraphOperator:
+    ) -> Operator:
         """Return the graph as the kernels take it."""
-        operator = self._graphs.prepare(graph, edge_weight, size)
-        check_device(x, operator.pattern.edge_index, "x")
-        return operator
+        return prepare(self._graphs, x, graph, edge_weight, size)
 
     def _edges(
         self, graph: Adj, edge_weight: OptTensor, size: tuple[int, int]
@@ -81,7 +79,8 @@ class KernelMessagePassing(MessagePassing):
         """Return the graph as `propagate` takes it."""
         if not torch.jit.is_scripting():
             if isinstance(graph, GraphOperator):
-                return GraphOperator(graph, edge_weight, size).edges()
+                formats.check_size(graph.size, size)
+                graph, edge_weight = graph.edges()[0], graph.own_weight(edge_weight)
             formats.check_format(graph, edge_weight)
         formats.check_matrix_size(graph, size)
         edge_index, edge_weight = formats.read_edges(graph, edge_weight)

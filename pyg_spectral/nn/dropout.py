@@ -4,7 +4,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from pyg_spectral.graph.modes import kernels_are_usable
+from pyg_spectral import kernels
+from pyg_spectral.graph.modes import is_eager
 
 _LEVELS = 1 << 16
 
@@ -14,7 +15,7 @@ def dropout(x: Tensor, share: float, training: bool = True) -> Tensor:
 
     Here a draw decides four elements, so `share` is rounded to a multiple of 2^-16.
     """
-    if not (training and share > 0 and x.is_cpu and kernels_are_usable()):
+    if not (training and share > 0 and kernels.is_on_host(x) and is_eager()):
         return F.dropout(x, share, training)
     dropped = min(round(share * _LEVELS), _LEVELS - 1)
     draws = x.new_empty(-(-x.numel() // 4), dtype=torch.int64).random_(-(2**63), None)

@@ -67,7 +67,7 @@ class Interactions:
         self.num_users, self.num_items = count_sides(pairs, *counts)
         self.user_ids = Ids(self.num_users, "user") if users is None else users
         self.item_ids = Ids(self.num_items, "item") if items is None else items
-        keys = pair_keys(pairs)
+        keys = pair_keys(pairs).cpu().numpy()
         self.pairs = torch.from_numpy(np.stack([keys >> 32, keys & 0xFFFFFFFF]))
         self.time, self.num_skipped = None, 0
         if time is not None:
@@ -182,7 +182,7 @@ class Interactions:
         """
         least = check_count(k, "k"), check_count(k if item_k is None else item_k, "item_k")
         edges, _ = bipartite_adjacency(self.pairs, self.num_users, self.num_items)
-        offsets, columns, _ = Pattern(edges, (self.num_nodes, self.num_nodes)).rows(0)
+        offsets, columns, *_ = Pattern(edges, (self.num_nodes, self.num_nodes)).rows(0)
         stays = peel(
             offsets.numpy(), columns.numpy(), np.repeat(least, [self.num_users, self.num_items])
         )

@@ -15,6 +15,7 @@ from tqdm.auto import tqdm
 
 from pyg_spectral.graph import Graph
 from pyg_spectral.graph.checks import check_count
+from pyg_spectral.graph.modes import working_dtype
 from pyg_spectral.nn.models.base import EmbeddingModel, bpr_loss
 from pyg_spectral.recommend import storage
 from pyg_spectral.recommend.evaluation import METRICS, HeldOut
@@ -35,20 +36,26 @@ def triple_loss(
     pairs = torch.stack([users.repeat(len(targets)), targets.flatten()])
     scores, initial, places = model.score_pairs(graph, pairs)
     scores, places = scores.view(targets.shape), places.view(2, *targets.shape)
-    counts = places[:, 0].flatten().bincount(minlength=len(initial))
-    counts = counts + places[1, 1:].flatten().bincount(minlength=len(initial)).to(initial.dtype) / (
-        len(targets) - 1
-    )
-    penalty = _WeightedSquares.apply(initial, counts.to(initial.dtype) / len(users))
+    # Not `bincount`, which would wait for a device to learn its length.
+    nodes, unseen_share = torch.cat([places[0, :1], places[1]]), 1 / (len(targets) - 1)
+    shares = torch.full_like(nodes, unseen_share, dtype=working_dtype(initial))
+    shares[:2].fill_(1)
+    counts = shares.new_zeros(len(initial)).index_add(0, nodes.flatten(), shares.flatten())
+    penalty = _WeightedSquares.apply(initial, (counts / len(users)).to(initial.dtype))
     return bpr_loss(scores[0], scores[1:].t()) + l2 * penalty
 
 
 class _WeightedSquares(torch.autograd.Function):
     """`sum_i weight_i |x_i|^2 / 2`, with one `[N, C]` tensor where autograd would make four."""
 
+    generate_vmap_rule = True
+
     @staticmethod
-    def forward(ctx: Any, x: Tensor, weight: Tensor) -> Tensor:
-        ctx.save_for_backward(x, weight)
+    def setup_context(ctx: Any, inputs: tuple[Tensor, Tensor], output: Tensor) -> None:
+        ctx.save_for_backward(*inputs)
+
+    @staticmethod
+    def forward(x: Tensor, weight: Tensor) -> Tensor:
         return (x.norm(dim=1).square() * weight).sum() / 2
 
     @staticmethod

@@ -14,17 +14,18 @@ from numpy.polynomial.chebyshev import chebvander
 from torch import Tensor
 
 from pyg_spectral import kernels
-from pyg_spectral.graph import Graph, SparseMatrix, host
+from pyg_spectral.graph import Graph, Matrix, SparseMatrix, host
 from pyg_spectral.graph.blocks import on_blocks
-from pyg_spectral.graph.cache import operator_for
 from pyg_spectral.graph.checks import check_count
-from pyg_spectral.graph.modes import eager_only, widened, working_dtype
+from pyg_spectral.graph.lookup import operator_for
+from pyg_spectral.graph.modes import widened, working_dtype
 from pyg_spectral.graph.normalization import DEFAULT_NORMALIZATION, check_normalization
+from pyg_spectral.graph.primitive import Primitive
+from pyg_spectral.graph.products import step
 
 MAX_TERMS = 10_000
 
 
-@eager_only
 def chebyshev_basis(
     x: Tensor,
     edge_index: Graph,
@@ -55,7 +56,7 @@ def chebyshev_values(points: Tensor, K: int) -> Tensor:
     return torch.from_numpy(table).view(*points.shape, K).to(points).contiguous()
 
 
-def chebyshev_terms(matrix: SparseMatrix, x: Tensor, K: int, by_term: bool = False) -> Tensor:
+def chebyshev_terms(matrix: Matrix, x: Tensor, K: int, by_term: bool = False) -> Tensor:
     """Map `[..., N, C]` to `[..., N, K, C]`, whose term k is `T_k(matrix) @ x`.
 
     `by_term` prefers a layout in which each term lies in one piece.
@@ -63,23 +64,24 @@ def chebyshev_terms(matrix: SparseMatrix, x: Tensor, K: int, by_term: bool = Fal
     return on_blocks(functools.partial(_terms, matrix, K=K, by_term=by_term), x)
 
 
-def chebyshev_sum(matrix: SparseMatrix, terms: Tensor) -> Tensor:
+def chebyshev_sum(matrix: Matrix, terms: Tensor) -> Tensor:
     """Map `[..., N, K, C]` to `sum_k T_k(matrix) @ terms[..., k, :]`."""
     return on_blocks(functools.partial(_sum, matrix), terms, node_dim=-3)
 
 
-def _terms(matrix: SparseMatrix, x: Tensor, K: int, by_term: bool) -> Tensor:
-    if matrix.is_learned:
+def _terms(matrix: Matrix, x: Tensor, K: int, by_term: bool) -> Tensor:
+    if matrix.is_stepwise:
         return torch.stack(list(recur([matrix], x, K)), dim=2)
-    return _Terms.apply(x, matrix, K, by_term)
+    terms = _Terms.apply(matrix, x, K, by_term)
+    return terms.movedim(0, 2) if by_term else terms
 
 
-def _sum(matrix: SparseMatrix, terms: Tensor) -> Tensor:
-    return _summed(matrix, terms) if matrix.is_learned else _Sum.apply(terms, matrix)
+def _sum(matrix: Matrix, terms: Tensor) -> Tensor:
+    return _summed(matrix, terms) if matrix.is_stepwise else _Sum.apply(matrix, terms)
 
 
 def recur(
-    matrices: Sequence[SparseMatrix], x: Tensor, K: int, buffers: Sequence[Tensor] | None = None
+    matrices: Sequence[Matrix], x: Tensor, K: int, buffers: Sequence[Tensor] | None = None
 ) -> Iterator[Tensor]:
     """Yield `T_k(A) @ x` for blocks `x`, from k = 1 on into `buffers`; `matrices` as in `clenshaw`.
 
@@ -90,15 +92,13 @@ def recur(
     for k in range(1, K):
         out = buffers[k - 1] if buffers is not None else None if previous is x else previous
         addends: list[kernels.Addend] = [] if previous is None else [(-1.0, previous)]
-        previous, current = (
-            current,
-            matrices[k % len(matrices)].step(current, 1 if k == 1 else 2, addends, out),
-        )
+        matrix = matrices[k % len(matrices)]
+        previous, current = current, step(matrix, current, 1 if k == 1 else 2, addends, out)
         yield current
 
 
 def clenshaw(
-    matrices: Sequence[SparseMatrix], term: Callable[[int], kernels.Addend | None], K: int
+    matrices: Sequence[Matrix], term: Callable[[int], kernels.Addend | None], K: int
 ) -> Tensor:
     """Return `sum_k T_k(A) @ term(k)`, by `b_k = term(k) + 2 A b_(k+1) - b_(k+2)`.
 
@@ -113,43 +113,58 @@ def clenshaw(
             addend for addend in (term(k), previous and (-previous[0], previous[1])) if addend
         ]
         spare = previous[1] if previous and k < K - 3 else None  # The last term is the caller's.
-        step = matrices[k % len(matrices)].step(
-            current[1], current[0] * (2 if k else 1), addends, spare
-        )
-        current, previous = (1.0, step), current
+        scale = current[0] * (2 if k else 1)
+        total = step(matrices[k % len(matrices)], current[1], scale, addends, spare)
+        current, previous = (1.0, total), current
     return current[1]
 
 
-def _summed(matrix: SparseMatrix, terms: Tensor) -> Tensor:
+def _summed(matrix: Matrix, terms: Tensor) -> Tensor:
     parts = terms.unbind(2)
     return clenshaw([matrix], lambda k: (1.0, parts[k]), len(parts))
 
 
-class _Terms(torch.autograd.Function):
+def _terms_shape(x: Tensor, K: int, by_term: bool) -> tuple[int, ...]:
+    return (K, *x.shape) if by_term else (*x.shape[:2], K, x.size(2))
+
+
+class _Terms(Primitive):
+    schema = "chebyshev_terms(Tensor x, SymInt K, bool by_term) -> Tensor"
+
     @staticmethod
-    def forward(ctx: Any, x: Tensor, matrix: SparseMatrix, K: int, by_term: bool) -> Tensor:
-        ctx.matrix = matrix
-        if by_term:
-            terms = kernels.empty((K, *x.shape), x).movedim(0, 2).detach()
-        else:
-            terms = kernels.empty((*x.shape[:2], K, x.size(2)), x)
-        first, *rest = terms.unbind(2)
+    def run(matrix: SparseMatrix, x: Tensor, K: int, by_term: bool) -> Tensor:
+        terms = kernels.empty(_terms_shape(x, K, by_term), x)
+        first, *rest = terms.unbind(0 if by_term else 2)
         first.copy_(x)
         for _ in recur([matrix], x, K, rest):
             pass
         return terms
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None, None]:
-        return _Sum.apply(grad, ctx.matrix.t()), None, None, None
-
-
-class _Sum(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, terms: Tensor, matrix: SparseMatrix) -> Tensor:
-        ctx.matrix, ctx.K = matrix, terms.size(2)
-        return _summed(matrix, terms)
+    def empty(matrix: Matrix, x: Tensor, K: int, by_term: bool) -> Tensor:
+        return x.new_empty(_terms_shape(x, K, by_term))
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
-        return _Terms.apply(grad, ctx.matrix.t(), ctx.K, False), None
+    def keep(needs: Sequence[bool], out: Tensor, *args: Any) -> tuple[Any, ...]:
+        return args[2:]
+
+    @staticmethod
+    def backward(matrix: Matrix, needs: Sequence[bool], kept: Any, grad: Tensor) -> Any:
+        return _Sum.apply(matrix.t(), grad.movedim(0, 2) if kept[0] else grad), None, None
+
+
+class _Sum(Primitive):
+    schema = "chebyshev_sum(Tensor terms) -> Tensor"
+    run = staticmethod(_summed)
+
+    @staticmethod
+    def empty(matrix: Matrix, terms: Tensor) -> Tensor:
+        return terms.new_empty(terms.size(0), terms.size(1), terms.size(3))
+
+    @staticmethod
+    def keep(needs: Sequence[bool], out: Tensor, *args: Any) -> tuple[Any, ...]:
+        return (args[0].size(2),)
+
+    @staticmethod
+    def backward(matrix: Matrix, needs: Sequence[bool], kept: Any, grad: Tensor) -> Any:
+        return (_Terms.apply(matrix.t(), grad, kept[0], False),)

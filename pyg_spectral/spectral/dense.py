@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from pyg_spectral import kernels
-from pyg_spectral.graph.modes import kernels_are_usable
+from pyg_spectral.graph.modes import is_eager, is_transformed, kernels_are_usable
 
 
 def matmul(left: Tensor, right: Tensor) -> Tensor:
@@ -14,9 +14,11 @@ def matmul(left: Tensor, right: Tensor) -> Tensor:
     plain = left.is_cpu and right.is_cpu and left.dtype == right.dtype == torch.float32
     # The kernel checks no size, so torch gets whatever does not fit, and reports it.
     fits = left.size(-1) == right.size(-2) and right.shape[:-2] in ((), left.shape[:-2])
-    if not (plain and fits and kernels_are_usable()) or torch.is_autocast_enabled("cpu"):
+    if not (plain and fits) or torch.is_autocast_enabled("cpu"):
         return left @ right
-    return _Matmul.apply(left, right)
+    if is_eager():
+        return _Matmul.apply(left, right)
+    return _operator(left, right) if kernels_are_usable() and not is_transformed() else left @ right
 
 
 def _multiply(left: Tensor, right: Tensor) -> Tensor:
@@ -32,24 +34,34 @@ def _rows(x: Tensor) -> Tensor:
     return x.flatten(0, -2)
 
 
+def _keep(ctx: Any, inputs: tuple[Tensor, Tensor], output: object) -> None:
+    (left, right), (needs_left, needs_right) = inputs, ctx.needs_input_grad[:2]
+    ctx.save_for_backward(left if needs_right else None, right if needs_left else None)
+    ctx.is_batched, ctx.is_transposed = right.dim() == 3, bool(right.stride(-1) != 1)
+
+
+def _gradients(ctx: Any, grad: Tensor, multiply: Any) -> tuple[Tensor | None, Tensor | None]:
+    left, right = ctx.saved_tensors
+    grad_left = None if right is None else multiply(grad, right.mT)
+    if left is None:
+        return grad_left, None
+    if not ctx.is_batched:
+        left, grad = _rows(left), _rows(grad)
+    # In the weight's own layout, which spares autograd a transposing copy.
+    return grad_left, multiply(grad.mT, left).mT if ctx.is_transposed else multiply(left.mT, grad)
+
+
 class _Matmul(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, left: Tensor, right: Tensor) -> Tensor:
-        needs_left, needs_right = ctx.needs_input_grad
-        ctx.save_for_backward(left if needs_right else None, right if needs_left else None)
-        ctx.is_batched, ctx.is_transposed = right.dim() == 3, right.stride(-1) != 1
+        _keep(ctx, (left, right), None)
         return _multiply(left, right)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, Tensor | None]:
-        left, right = ctx.saved_tensors
-        multiply = _Matmul.apply if torch.is_grad_enabled() else _multiply
-        grad_left = None if right is None else multiply(grad, right.mT)
-        if left is None:
-            return grad_left, None
-        if not ctx.is_batched:
-            left, grad = _rows(left), _rows(grad)
-        # In the weight's own layout, which spares autograd a transposing copy.
-        return grad_left, multiply(grad.mT, left).mT if ctx.is_transposed else multiply(
-            left.mT, grad
-        )
+        return _gradients(ctx, grad, _Matmul.apply if torch.is_grad_enabled() else _multiply)
+
+
+_operator = torch.library.custom_op("pyg_spectral::dense_product", _multiply, mutates_args=())
+_operator.register_fake(lambda left, right: left.new_empty(*left.shape[:-1], right.size(-1)))
+_operator.register_autograd(lambda ctx, grad: _gradients(ctx, grad, _operator), setup_context=_keep)

@@ -7,9 +7,9 @@ from torch import Tensor
 from torch_geometric.typing import OptTensor
 
 from pyg_spectral.graph import Graph, GraphOperator, SparseMatrix
-from pyg_spectral.graph.cache import operator_for
 from pyg_spectral.graph.checks import first_true
-from pyg_spectral.graph.modes import eager_only, widened, working_dtype
+from pyg_spectral.graph.lookup import operator_for
+from pyg_spectral.graph.modes import widened, working_dtype
 from pyg_spectral.graph.normalization import DEFAULT_NORMALIZATION, check_normalization, degree
 from pyg_spectral.spectral.approximation import Response, approximate, inverse_energy
 from pyg_spectral.spectral.chebyshev import (
@@ -22,7 +22,7 @@ from pyg_spectral.spectral.series import chebyshev_series
 _PROBE_TERMS = 60
 
 
-@eager_only
+@torch.compiler.disable
 def spectral_filter(
     x: Tensor,
     edge_index: Graph,
@@ -65,7 +65,7 @@ def spectral_filter(
         return torch.tensordot(series.to(terms.dtype), terms, 1).to(x.dtype)
 
 
-@eager_only
+@torch.compiler.disable
 def inverse_spectral_filter(
     coefficients: Tensor,
     edge_index: Graph,
@@ -112,6 +112,11 @@ def _prepare(
     """Return a graph whose eigenvalues are real, and lie from 0 to the returned bound."""
     check_normalization(normalization)
     graph, dtype = operator_for(x, edge_index, weight), working_dtype(x)
+    if not isinstance(graph, GraphOperator):
+        raise RuntimeError(
+            "A spectral filter reads its graph to choose its terms, which torch.func and "
+            "torch.export do not allow; use PolyConv there"
+        )
     graph.check_undirected("A spectral filter")
     largest = graph.adjacency(dtype).remember("largest degree", lambda: _largest_degree(graph))
     safe = 2.0 if normalization else 2 * largest or 2.0

@@ -66,15 +66,26 @@ def inverse_fourier_transform(coefficients: Tensor, eigenvectors: Tensor) -> Ten
 
 def fourier_filter(eigenvectors: Tensor, x: Tensor, response: Tensor) -> Tensor:
     """Mix a signal's channels by one `[in, out]` matrix of `response` for each frequency."""
-    (nodes, _), (count, ins, outs) = eigenvectors.shape, response.shape
-    _check_rows(x, nodes, "nodes")
-    check_channels(x, ins)
-    signals = math.prod(x.shape[:-2])
-    coefficients = matmul(eigenvectors.t(), x.movedim(-2, 0).reshape(nodes, signals * ins))
-    mixed = matmul(coefficients.view(count, signals, ins), response)
-    out = matmul(eigenvectors, mixed.view(count, signals * outs))
-    out = out.view(nodes, *x.shape[:-2], outs).movedim(0, -2)
-    return out if is_node_major(x) else out.contiguous()
+    _check_rows(x, eigenvectors.size(0), "nodes")
+    check_channels(x, response.size(1))
+    mixed = matmul(on_nodes(eigenvectors.t(), as_rows(x)), response)
+    return as_signal(on_nodes(eigenvectors, mixed), x)
+
+
+def as_rows(x: Tensor) -> Tensor:
+    """Turn `[..., N, C]` into `[N, B, C]`."""
+    return x.movedim(-2, 0).reshape(x.size(-2), math.prod(x.shape[:-2]), x.size(-1))
+
+
+def as_signal(rows: Tensor, like: Tensor) -> Tensor:
+    """Undo `as_rows`, in the order that `like` has in memory."""
+    out = rows.view(rows.size(0), *like.shape[:-2], rows.size(2)).movedim(0, -2)
+    return out if is_node_major(like) else out.contiguous()
+
+
+def on_nodes(matrix: Tensor, rows: Tensor) -> Tensor:
+    """Multiply `[N, B, C]` by a dense `[M, N]` matrix."""
+    return matmul(matrix, rows.flatten(1)).view(matrix.size(0), *rows.shape[1:])
 
 
 def _check_rows(x: Tensor, count: int, what: str) -> None:

@@ -6,20 +6,21 @@ import torch
 from torch import Tensor
 from torch_geometric.typing import OptTensor
 
-from pyg_spectral.graph import Graph, GraphOperator
-from pyg_spectral.graph.cache import operator_for
+from pyg_spectral.graph import Graph, Operator
 from pyg_spectral.graph.checks import check_count, check_device, count_graphs
-from pyg_spectral.graph.modes import eager_only, widened, working_dtype
+from pyg_spectral.graph.lookup import operator_for
+from pyg_spectral.graph.modes import values_are_readable, widened, working_dtype
 from pyg_spectral.graph.normalization import (
     DEFAULT_NORMALIZATION,
     check_symmetric_normalization,
     degree,
 )
+from pyg_spectral.graph.products import multiply
+from pyg_spectral.graph.recipes import Recipe
 
 MAX_STEPS = 1000
 
 
-@eager_only
 def lanczos_basis(
     x: Tensor,
     edge_index: Graph,
@@ -48,32 +49,37 @@ def lanczos_basis(
         return x.expand(K, *x.shape)
     laplacian = graph.laplacian(working_dtype(x), normalization)
     pack, unpack = _packing(graph, batch)
-    radii = degree(laplacian.pattern.edge_index[0], laplacian.values.detach().abs(), x.size(-2))
+    sizes = graph.entries(Recipe("laplacian", 1, (normalization,)), working_dtype(x)).detach().abs()
+    entries, diagonal = sizes.split([graph.edge_index.size(1), x.size(-2)])
+    radii = degree(graph.edge_index[0], entries, x.size(-2)) + diagonal
     scale = pack(radii.unsqueeze(1)).amax(-1, keepdim=True)  # each graph's bound on its spectrum
     with torch.autocast(x.device.type, enabled=False):
         columns = widened(x).movedim(-2, 0).reshape(x.size(-2), -1)
         scale = torch.where(scale > 0, scale, 1)
-        parts = _ritz_parts(lambda v: pack(laplacian @ unpack(v)) / scale, pack(columns), K)
+        parts = _ritz_parts(
+            lambda v: pack(multiply(laplacian, unpack(v))) / scale, pack(columns), K
+        )
     parts = torch.stack([unpack(part) for part in parts.unbind(-2)])
     return parts.view(K, x.size(-2), *x.shape[:-2], x.size(-1)).movedim(1, -2).to(x.dtype)
 
 
 def _packing(
-    graph: GraphOperator, batch: OptTensor
+    graph: Operator, batch: OptTensor
 ) -> tuple[Callable[[Tensor], Tensor], Callable[[Tensor], Tensor]]:
     """Return the maps between `[N, C]` and one zero-padded row for each graph and channel."""
     if batch is None:
-        return Tensor.t, Tensor.t
-    num_graphs, edges = count_graphs(batch, graph.num_nodes), graph.pattern.edge_index
+        return torch.t, torch.t
+    count_graphs(batch, graph.size[0])
+    edges = graph.edge_index
     check_device(batch, edges, "batch")
     batch = batch.long()
-    if not torch.equal(batch[edges[0]], batch[edges[1]]):
+    if values_are_readable() and not torch.equal(batch[edges[0]], batch[edges[1]]):
         raise ValueError("An edge joins two different graphs of 'batch'")
     sizes = batch.bincount()
     place = batch.argsort(stable=True).argsort() - (sizes.cumsum(0) - sizes)[batch]
 
     def pack(columns: Tensor) -> Tensor:
-        padded = columns.new_zeros(num_graphs, int(sizes.max()), columns.size(1))
+        padded = columns.new_zeros(sizes.size(0), int(sizes.max()), columns.size(1))
         return padded.index_put((batch, place), columns).mT
 
     return pack, lambda rows: rows.mT[batch, place]

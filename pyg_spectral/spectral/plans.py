@@ -5,12 +5,12 @@ import math
 import torch
 from torch import Tensor
 
-from pyg_spectral.graph import SparseMatrix
+from pyg_spectral.graph import Matrix
 from pyg_spectral.graph.blocks import is_node_major, on_rows
-from pyg_spectral.graph.modes import widened
-from pyg_spectral.spectral.chebyshev import chebyshev_sum, chebyshev_terms, chebyshev_values
+from pyg_spectral.graph.modes import widened, working_dtype
+from pyg_spectral.spectral.chebyshev import chebyshev_sum, chebyshev_terms
 from pyg_spectral.spectral.dense import matmul
-from pyg_spectral.spectral.fourier import fourier_filter
+from pyg_spectral.spectral.eigenbasis import eigenbasis_filter
 
 # What the plans cost, in multiply-adds of a dense product; measured on graphs of 50 to 1,000 nodes.
 _SPARSE_COST = 8  # one of a sparse product
@@ -19,7 +19,7 @@ _DECOMPOSITION_COST = 10  # times N^3: an eighth of the true cost, since a graph
 _MAX_RESPONSE = 1 << 24  # numbers in the eigenbasis plan's `[N, in, out]` matrices
 
 
-def chebyshev_filter(matrix: SparseMatrix, x: Tensor, weight: Tensor, eigenbasis: bool) -> Tensor:
+def chebyshev_filter(matrix: Matrix, x: Tensor, weight: Tensor, eigenbasis: bool) -> Tensor:
     """Return `sum_k T_k(matrix) @ x @ weight[k].T` for a weight of shape `[K, out, in]`.
 
     There are three exact plans. The eigenbasis serves a small symmetric matrix under many signals.
@@ -27,9 +27,10 @@ def chebyshev_filter(matrix: SparseMatrix, x: Tensor, weight: Tensor, eigenbasis
     terms for the backward pass.
     """
     K, out_channels, in_channels = weight.shape
-    if eigenbasis and _eigenbasis_pays(matrix, x, weight) and (basis := _eigenbasis(matrix, K)):
-        response = matmul(basis[1], weight.mT.flatten(1)).view(-1, in_channels, out_channels)
-        return fourier_filter(basis[0], x, response)
+    if eigenbasis and _eigenbasis_pays(matrix, x, weight):
+        out = eigenbasis_filter(matrix, x, weight)
+        if out is not None:
+            return out
     if in_channels < out_channels:
         # Single channels of a node-major signal are ready for the dense product term by term.
         by_term = in_channels == 1 and is_node_major(x)
@@ -39,37 +40,17 @@ def chebyshev_filter(matrix: SparseMatrix, x: Tensor, weight: Tensor, eigenbasis
     return chebyshev_sum(matrix, widened(terms.unflatten(-1, (K, out_channels)))).to(terms.dtype)
 
 
-def _eigenbasis_pays(matrix: SparseMatrix, x: Tensor, weight: Tensor) -> bool:
+def _eigenbasis_pays(matrix: Matrix, x: Tensor, weight: Tensor) -> bool:
     """Compare costs by sizes alone, so that the same call always takes the same plan."""
     (K, outs, ins), nodes, signals = weight.shape, matrix.num_rows, math.prod(x.shape[:-2])
-    sparse = _SPARSE_COST * matrix.values.numel() + _TERM_COST * nodes
+    sparse = _SPARSE_COST * matrix.num_entries + _TERM_COST * nodes
     recurrence = signals * ((K - 1) * min(ins, outs) * sparse + nodes * K * ins * outs)
     mixing = nodes * ins * outs * (signals + K + _TERM_COST)
     eigenbasis = signals * nodes * (nodes + _TERM_COST) * (ins + outs) + mixing
     return (
         eigenbasis + _DECOMPOSITION_COST * nodes**3 < recurrence
         and nodes * ins * outs <= _MAX_RESPONSE
-        and not matrix.is_learned
-        and x.dtype == matrix.values.dtype  # Half types would round every node into every other.
+        and not matrix.is_stepwise
+        and x.dtype == working_dtype(x)  # Half types would round every node into every other.
         and not torch.is_autocast_enabled(x.device.type)
     )
-
-
-def _eigenbasis(matrix: SparseMatrix, K: int) -> tuple[Tensor, Tensor] | None:
-    """Return the eigenvectors and `T_k` of each eigenvalue, if the matrix has a tame spectrum."""
-
-    def decompose() -> tuple[Tensor, Tensor] | None:
-        dense, eps = matrix.to_host_dense(), torch.finfo(matrix.values.dtype).eps
-        if not torch.allclose(dense, dense.t(), rtol=8 * eps, atol=0):
-            return None
-        values, vectors = torch.linalg.eigh((dense + dense.t()) / 2)
-        # Beyond 1 the terms explode, and their rounding would swamp the other frequencies.
-        return (
-            (values, vectors.to(matrix.values).contiguous()) if values.abs().max() < 1.001 else None
-        )
-
-    spectrum = matrix.remember("eigenbasis", decompose)
-    if spectrum is None:
-        return None
-    table = matrix.remember(("terms", K), lambda: chebyshev_values(spectrum[0], K).to(spectrum[1]))
-    return spectrum[1], table

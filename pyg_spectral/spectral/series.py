@@ -1,14 +1,17 @@
 """Chebyshev series: one polynomial of a sparse matrix, applied with no stack of terms."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from pyg_spectral.graph import SparseMatrix
+from pyg_spectral.graph import Matrix, SparseMatrix
 from pyg_spectral.graph.blocks import on_blocks
+from pyg_spectral.graph.primitive import Primitive
+from pyg_spectral.graph.products import as_addends
 from pyg_spectral.spectral.chebyshev import chebyshev_values, clenshaw, recur
 
 
@@ -27,7 +30,7 @@ def fit_series(values: Tensor, K: int) -> Tensor:
     return values @ table.to(values)
 
 
-def chebyshev_series(matrix: SparseMatrix, x: Tensor, coefficients: Tensor) -> Tensor:
+def chebyshev_series(matrix: Matrix, x: Tensor, coefficients: Tensor) -> Tensor:
     """Return `sum_k coefficients[k] T_k(matrix) @ x`, for `[K]` or per-channel `[K, C]` ones."""
 
     def apply(blocks: Tensor) -> Tensor:
@@ -35,47 +38,68 @@ def chebyshev_series(matrix: SparseMatrix, x: Tensor, coefficients: Tensor) -> T
         if own.dim() == 2 and width > own.size(1):  # Signals were folded into channels.
             own = own.repeat(1, width // own.size(1))
         # The product walks the graph once for each binary digit of the width, so round it up.
-        padding = 0 if width >= 16 else (1 << (width - 1).bit_length()) - width
+        padding = 0 if width >= 16 else min(n for n in (1, 2, 4, 8, 16) if n >= width) - width
         if padding:
             blocks, own = F.pad(blocks, (0, padding)), F.pad(own, (0, padding * (own.dim() - 1)))
-        if matrix.is_learned:
+        if matrix.is_stepwise:
             out = clenshaw([matrix], lambda k: (1.0, own[k] * blocks), len(own))
         else:
-            out = _Series.apply(blocks, own, matrix)
+            out = _Series.apply(matrix, blocks, own)
         return out[..., :width].contiguous() if padding else out
 
     return on_blocks(apply, x)
 
 
-class _Series(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, coefficients: Tensor, matrix: SparseMatrix) -> Tensor:
-        ctx.matrix = matrix
-        ctx.save_for_backward(x if ctx.needs_input_grad[1] else None, coefficients)
-        if (
-            coefficients.dim() == 2 or not x.is_cpu
-        ):  # Elsewhere, reading a number stalls the device.
-            return clenshaw([matrix], lambda k: (1.0, coefficients[k] * x), len(coefficients))
-        numbers = coefficients.tolist()
-        return clenshaw([matrix], lambda k: (numbers[k], x), len(numbers))
+class _Series(Primitive):
+    schema = "chebyshev_series(Tensor x, Tensor coefficients) -> Tensor"
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, Tensor | None, None]:
-        (x, coefficients), matrix = ctx.saved_tensors, ctx.matrix.t()
-        if x is None:
-            return _Series.apply(grad, coefficients, matrix), None, None
-        # The gradient's own terms give both results, so the forward pass keeps none.
+    def run(matrix: SparseMatrix, x: Tensor, coefficients: Tensor) -> Tensor:
+        return clenshaw([matrix], as_addends(coefficients, x), len(coefficients))
+
+    @staticmethod
+    def empty(matrix: Matrix, x: Tensor, coefficients: Tensor) -> Tensor:
+        return x.new_empty(x.shape)
+
+    @staticmethod
+    def keep(needs: Sequence[bool], out: Tensor, *args: Any) -> tuple[Any, ...]:
+        return args[0] if needs[1] else None, args[1]
+
+    @staticmethod
+    def backward(matrix: Matrix, needs: Sequence[bool], kept: Any, grad: Tensor) -> Any:
+        if not needs[1]:
+            return _Series.apply(matrix.t(), grad, kept[1]), None
+        grad_x, grad_coefficients = _Gradients.apply(matrix.t(), grad, *kept, needs[0])
+        return grad_x if needs[0] else None, grad_coefficients
+
+
+class _Gradients(Primitive):
+    """The gradient's own terms give both results, so the forward pass keeps none."""
+
+    schema = (
+        "chebyshev_series_gradients(Tensor grad, Tensor x, Tensor coefficients, bool needs_x) "
+        "-> (Tensor, Tensor)"
+    )
+
+    @staticmethod
+    def run(
+        matrix: SparseMatrix, grad: Tensor, x: Tensor, coefficients: Tensor, needs_x: bool
+    ) -> tuple[Tensor, Tensor]:
         grad, x = grad.contiguous(), x.contiguous()
-        grad_x, products = torch.zeros_like(x) if ctx.needs_input_grad[0] else None, []
-        for coefficient, term in zip(
-            coefficients, recur([matrix], grad, len(coefficients)), strict=True
-        ):
+        grad_x, products = x.new_zeros(x.shape if needs_x else 0), []
+        terms = recur([matrix], grad, len(coefficients))
+        for coefficient, term in zip(coefficients, terms, strict=True):
             term = term.clone() if torch.is_grad_enabled() else term  # Autograd keeps this one.
-            shared = coefficient.dim() == 0
-            product = (
-                torch.vdot(x.view(-1), term.view(-1)) if shared else (x.conj() * term).sum((0, 1))
-            )
-            products.append(product.real)
-            if grad_x is not None:
+            if coefficient.dim() == 0:
+                products.append(torch.vdot(x.view(-1), term.view(-1)))
+            else:
+                products.append((x.conj() * term).sum((0, 1)))
+            if needs_x:
                 grad_x.addcmul_(term, coefficient)
-        return grad_x, torch.stack(products), None
+        return grad_x, torch.stack(products).real
+
+    @staticmethod
+    def empty(
+        matrix: Matrix, grad: Tensor, x: Tensor, coefficients: Tensor, needs_x: bool
+    ) -> tuple[Tensor, Tensor]:
+        return x.new_empty(x.shape if needs_x else 0), coefficients.new_empty(coefficients.shape)

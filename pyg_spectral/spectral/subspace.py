@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from pyg_spectral.graph import SparseMatrix
+from pyg_spectral.graph.products import multiply
 from pyg_spectral.spectral.dense import matmul
 
 _SPREAD = 100  # how far apart float32 columns may drift in size before they are made orthonormal
@@ -22,12 +23,12 @@ def leading_right_vectors(matrix: SparseMatrix, rank: int, steps: int = 24) -> T
     basis, stride = start.to(matrix.values), 1
     while steps > 0:
         for _ in range(stride):
-            basis = matrix.t() @ (matrix @ basis)
+            basis = multiply(matrix.t(), multiply(matrix, basis))
         basis, spread = _orthonormal(basis)
         steps -= stride
         stride = max(1, min(4, int(stride * math.log(_SPREAD) / math.log(max(spread, 1.1)))))
     basis = _orthonormal(basis)[0]
-    image = matrix @ basis
+    image = multiply(matrix, basis)
     squares, rotation = torch.linalg.eigh(matmul(image.t(), image).cpu().double())
     rank = min(rank, int((squares > 1e-6 * squares[-1]).sum()))
     return matmul(basis, rotation.flip(1)[:, :rank].to(basis).contiguous())

@@ -1,17 +1,12 @@
 """The user-item graph of LightGCN and NGCF."""
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from pyg_spectral import kernels
-from pyg_spectral.graph import host
 from pyg_spectral.graph.checks import check_count, check_edge_shape, check_range
 from pyg_spectral.graph.formats import plain
-from pyg_spectral.graph.modes import working_dtype
 from pyg_spectral.graph.normalization import with_loops
-from pyg_spectral.kernels.cpu.bipartite import distinct_keys, fill_bipartite
-from pyg_spectral.kernels.cpu.runtime import as_array
 
 
 def bipartite_adjacency(
@@ -40,14 +35,12 @@ def bipartite_adjacency(
     num_nodes = num_users + num_items
     keys = pair_keys(pairs)
     keys += num_users
-    host_tensor = torch.empty(0, device="cpu")
-    edge_index = kernels.empty((2, 2 * len(keys)), host_tensor, torch.long)
-    weight = kernels.empty((2 * len(keys),), host_tensor, working_dtype(host_tensor))
-    fill_bipartite(keys, num_nodes, as_array(edge_index), as_array(weight))
+    dtype = torch.promote_types(torch.get_default_dtype(), torch.float32)
+    edge_index, weight = kernels.backend(keys).mirrored_pairs(keys, num_nodes, dtype)
     if self_loops:
         edge_index = with_loops(edge_index, num_nodes)
         weight = torch.cat([weight, weight.new_ones(num_nodes)])
-    return edge_index.to(pairs.device), weight.to(pairs.device)
+    return edge_index, weight
 
 
 def count_sides(
@@ -69,14 +62,7 @@ def count_sides(
     return counts[0], counts[1]
 
 
-def pair_keys(pairs: Tensor) -> np.ndarray:
+def pair_keys(pairs: Tensor) -> Tensor:
     """Return the distinct `user << 32 | item` of checked pairs, ascending."""
-    users, items = host.to_array(plain(pairs).long())
-    # Sorting takes half the time where a pair fits 32 bits.
-    bits = int(items.max(initial=0)).bit_length()
-    is_short = int(users.max(initial=0)).bit_length() + bits <= 32
-    keys = users.astype(np.uint32 if is_short else np.int64)
-    keys <<= bits
-    keys |= items.astype(keys.dtype, copy=False)
-    keys.sort()
-    return distinct_keys(keys, bits)
+    pairs = plain(pairs).long()
+    return kernels.backend(pairs).pair_keys(pairs)

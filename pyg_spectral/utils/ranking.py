@@ -63,7 +63,7 @@ def _seen_columns(
     pairs = torch.stack([users, column_of.index_select(0, seen)])
     if len(items) < size[1]:
         pairs = pairs[:, pairs[1] >= 0]
-    keys = torch.from_numpy(pair_keys(pairs)).to(items.device)
+    keys = pair_keys(pairs)
     bounds = torch.arange(size[0] + 1, device=items.device) << 32
     return torch.searchsorted(keys, bounds, out_int32=True), keys.int()
 

@@ -14,9 +14,9 @@ from tests.reference import (
     as_format,
     assert_values,
     dense,
-    graphs,
     messy_graph,
 )
+from tests.strategies import graphs
 
 
 def greedy(adjacency, order):

@@ -9,7 +9,8 @@ from torch.testing import assert_close
 from pyg_spectral import Hierarchy
 from pyg_spectral.nn import CoarsenedPool, LightGCNConv
 from pyg_spectral.utils import coarsen, grid_graph
-from tests.reference import NO_EDGES, P3, graphs
+from tests.reference import NO_EDGES, P3
+from tests.strategies import graphs
 
 
 def round_trip(value):

@@ -10,7 +10,7 @@ from torch.testing import assert_close
 
 from pyg_spectral import GraphOperator
 from pyg_spectral.graph import GraphCache
-from pyg_spectral.graph.cache import operator_for
+from pyg_spectral.graph.lookup import operator_for
 from pyg_spectral.nn import ChebConv, LightGCNConv
 from tests.reference import FORMATS, P3, X3, as_format, dense, dense_lightgcn, messy_graph
 

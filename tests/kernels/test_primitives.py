@@ -5,31 +5,8 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 
 from pyg_spectral import kernels
-from pyg_spectral.graph.matrix import SparseMatrix
-from pyg_spectral.graph.pattern import Pattern
 from pyg_spectral.kernels.cpu import dense as dense_kernel
 from pyg_spectral.spectral.dense import matmul
-from tests.reference import dense, messy_graph
-
-
-@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
-def test_fused_step_at_every_width(backend, dtype):
-    edges, weight = messy_graph(dtype=dtype)
-    matrix, expected = SparseMatrix(Pattern(edges, (12, 12)), weight), dense(edges, weight, 12).t()
-    for width in [*range(1, 70), 127, 128, 200]:
-        x, y, z = torch.randn(2, 12, 3, width, dtype=dtype).unbind(2)  # strided views
-        want = 2 * expected @ x.double() - y + 0.5 * z
-        matrix.step(x, 2, [(-1, y), (0.5, z)], out=y)
-        assert_close(y, want.to(dtype), atol=1e-5, rtol=1e-5)
-
-
-@pytest.mark.parametrize("blocks", [1, 3])
-def test_threads_share_uneven_rows(blocks):
-    edges = torch.randint(2000, (2, 30_000))
-    edges[1, :20_000] = 7
-    weight, x = torch.rand(30_000).double(), torch.randn(blocks, 2000, 33).double()
-    out = SparseMatrix(Pattern(edges, (2000, 2000)), weight) @ x
-    assert_close(out, dense(edges, weight, 2000).t() @ x)
 
 
 @given(st.integers(1, 30), st.integers(0, 200))

@@ -19,10 +19,10 @@ from tests.reference import (
     assert_values,
     dense,
     dense_cheb,
-    graphs,
     messy_graph,
     with_gradients,
 )
+from tests.strategies import graphs
 
 STAR = torch.tensor([[0, 0, 0, 0, 0, 1, 2, 3, 4, 5], [1, 2, 3, 4, 5, 0, 0, 0, 0, 0]])
 BOTH, BATCH = torch.cat([P3, STAR + 3], dim=1), torch.tensor([0] * 3 + [1] * 6)

@@ -193,13 +193,8 @@ def test_function_transforms(kind):
         ChebNet(HIERARCHY, filter=kind, **SMALL).eval(),
         torch.randn(2, 49, 1, requires_grad=True),
     )
-    if kind == "lanczos":
-        with pytest.raises(RuntimeError, match="does not run under"):
-            torch.func.grad(lambda x: model(x).sum())(x)
-    else:
-        assert_close(
-            torch.func.grad(lambda x: model(x).sum())(x), torch.autograd.grad(model(x).sum(), x)[0]
-        )
+    (expected,) = torch.autograd.grad(model(x).sum(), x)
+    assert_close(torch.func.grad(lambda x: model(x).sum())(x), expected)
 
 
 def test_a_weight_of_the_wrong_size_reaches_no_kernel():

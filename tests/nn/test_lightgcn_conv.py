@@ -12,10 +12,10 @@ from tests.reference import (
     as_format,
     dense,
     dense_lightgcn,
-    graphs,
     messy_graph,
     with_gradients,
 )
+from tests.strategies import graphs
 
 PAIRS = torch.tensor([[0, 0, 1, 1], [0, 1, 1, 2]])
 

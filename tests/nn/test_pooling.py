@@ -12,7 +12,8 @@ from torch_geometric.utils import scatter
 from pyg_spectral.nn import CoarsenedPool, CoarsenedUnpool
 from pyg_spectral.transforms import Coarsen, GaussianKNN, LaplacianLambdaMax
 from pyg_spectral.utils import coarsen, grid_graph
-from tests.reference import assert_values, dense, graphs, with_gradients
+from tests.reference import assert_values, dense, with_gradients
+from tests.strategies import graphs
 
 PAIR = coarsen(torch.tensor([[0, 1], [1, 0]]), num_nodes=3)
 REDUCTIONS = ["max", "mean", "sum"]

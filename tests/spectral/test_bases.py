@@ -16,7 +16,8 @@ from pyg_spectral.utils import (
     inverse_fourier_transform,
     lanczos_basis,
 )
-from tests.reference import NO_EDGES, P3, X3, dense, dense_laplacian, graphs, messy_graph
+from tests.reference import NO_EDGES, P3, X3, dense, dense_laplacian, messy_graph
+from tests.strategies import graphs
 
 SYMMETRIC = ["sym", None]
 

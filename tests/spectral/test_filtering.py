@@ -11,7 +11,8 @@ from torch_geometric.utils import to_undirected
 
 from pyg_spectral import responses
 from pyg_spectral.utils import grid_graph, inverse_spectral_filter, spectral_filter
-from tests.reference import NORMALIZATIONS, P3, X3, dense, dense_laplacian, graphs
+from tests.reference import NORMALIZATIONS, P3, X3, dense, dense_laplacian
+from tests.strategies import graphs
 
 EDGES, WEIGHT = grid_graph(7)[0], grid_graph(7)[1].double()
 VALUES, VECTORS = torch.linalg.eigh(dense_laplacian(dense(EDGES, WEIGHT, 49), "sym"))

@@ -14,9 +14,9 @@ from tests.reference import (
     P3,
     dense,
     dense_laplacian,
-    graphs,
     messy_graph,
 )
+from tests.strategies import graphs
 
 
 def radius(edges, weight, num_nodes, normalization):

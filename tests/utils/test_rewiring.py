@@ -8,7 +8,8 @@ from torch_geometric.utils import to_undirected
 
 from pyg_spectral.transforms import ReplaceRandomEdges
 from pyg_spectral.utils import grid_graph, replace_random_edges
-from tests.reference import P3, dense, graphs
+from tests.reference import P3, dense
+from tests.strategies import graphs
 
 
 @given(graphs(), st.sampled_from([0, 0.3, 1]), st.integers(0, 9))

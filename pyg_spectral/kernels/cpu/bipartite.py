@@ -1,15 +1,30 @@
-"""Writing the normalised user-item graph."""
+"""Sorting pairs, and writing the normalised user-item graph."""
 
 from typing import Any
 
 import numpy as np
+import torch
 from numba import prange, uint64
+from torch import Tensor
 
-from pyg_spectral.kernels.cpu.runtime import Array, kernel, launch, threaded_kernel
+from pyg_spectral.kernels.cpu.runtime import Array, as_array, kernel, launch, threaded_kernel
+from pyg_spectral.kernels.memory import empty
+
+
+def pair_keys(pairs: Tensor) -> Tensor:
+    users, items = as_array(pairs)
+    # Sorting takes half the time where a pair fits 32 bits.
+    bits = int(items.max(initial=0)).bit_length()
+    is_short = int(users.max(initial=0)).bit_length() + bits <= 32
+    keys = users.astype(np.uint32 if is_short else np.int64)
+    keys <<= bits
+    keys |= items.astype(keys.dtype, copy=False)
+    keys.sort()
+    return torch.from_numpy(_distinct_keys(keys, bits))
 
 
 @kernel
-def distinct_keys(keys: Array, bits: int) -> Array:
+def _distinct_keys(keys: Array, bits: int) -> Array:
     """Turn ascending `user << bits | item` into distinct `user << 32 | item`."""
     out, count, last = np.empty(len(keys), np.int64), 0, np.int64(-1)
     for place in range(len(keys)):
@@ -19,13 +34,14 @@ def distinct_keys(keys: Array, bits: int) -> Array:
     return out[:count]
 
 
-def fill_bipartite(keys: Array, num_nodes: int, edge_index: Array, weight: Array) -> None:
-    """Write the sorted, normalised edges of distinct ascending `user << 32 | item node` keys."""
+def mirrored_pairs(keys: Tensor, num_nodes: int, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+    edge_index, weight = empty((2, 2 * len(keys)), keys), empty((2 * len(keys),), keys, dtype)
+    pairs, edges, values = map(as_array, (keys, edge_index, weight))
     degree = np.zeros(num_nodes, np.int64)
-    _count(keys, degree)
-    scale = (1 / np.sqrt(np.maximum(degree, 1))).astype(weight.dtype)
-    ends = degree.cumsum()
-    launch(_fill, _fill_threaded, len(keys), keys, ends, ends - degree, scale, edge_index, weight)
+    _count(pairs, degree)
+    scale, ends = (1 / np.sqrt(np.maximum(degree, 1))).astype(values.dtype), degree.cumsum()
+    launch(_fill, _fill_threaded, len(keys), pairs, ends, ends - degree, scale, edges, values)
+    return edge_index, weight
 
 
 @kernel

@@ -22,13 +22,11 @@ from pyg_spectral.kernels.cpu.runtime import (
     kernel,
     launch,
     layouts,
-    materialised,
     share,
     threaded_kernel,
-    with_adjacent_channels,
 )
 from pyg_spectral.kernels.cpu.vector import add_scaled, pointer, store, zeros
-from pyg_spectral.kernels.memory import empty
+from pyg_spectral.kernels.memory import empty, materialised, with_adjacent_channels
 
 _ROWS = 6  # 6 rows of 64 lanes fill 24 of the 32 registers
 _PANEL = 32 * _ROWS  # rows, and

@@ -17,22 +17,16 @@ from pyg_spectral.kernels.cpu.runtime import (
     layouts,
     share,
     threaded_kernel,
-    with_adjacent_channels,
 )
 from pyg_spectral.kernels.cpu.vector import add_scaled, pointer, prefetch, store, zeros
-from pyg_spectral.kernels.portable import Addend
+from pyg_spectral.kernels.memory import with_adjacent_channels
+from pyg_spectral.kernels.portable import Addend, Rows
 
 _ROW_COST = 4  # a row's fixed cost, in entries, when rows are shared out among threads
 
 
 def product(
-    offsets: Tensor,
-    columns: Tensor,
-    values: Tensor,
-    x: Tensor,
-    out: Tensor,
-    scale: float,
-    addends: Sequence[Addend],
+    rows: Rows, values: Tensor, x: Tensor, out: Tensor, scale: float, addends: Sequence[Addend]
 ) -> None:
     blocks, num_rows, width = out.shape
     # An absent addend has coefficient 0 and is never read.
@@ -41,9 +35,9 @@ def product(
     launch(
         _product,
         _product_threaded,
-        blocks * width * (columns.numel() + num_rows),
-        offsets.numpy(),
-        columns.numpy(),
+        blocks * width * (values.numel() + num_rows),
+        rows.offsets.numpy(),
+        rows.columns.numpy(),
         values.numpy(),
         layouts(x, out, y, z),
         float(scale),

@@ -14,6 +14,8 @@ import torch
 from torch import Tensor
 from torch.utils.dlpack import to_dlpack
 
+from pyg_spectral.kernels.memory import materialised
+
 Array = np.ndarray
 Kernel = Callable[..., Any]
 
@@ -52,20 +54,10 @@ def inlined(function: Kernel) -> Kernel:
     )(function)
 
 
-def materialised(tensor: Tensor) -> Tensor:
-    """Put a tensor's values in its memory: autograd's zeros have none, and negation can be lazy."""
-    return tensor.clone() if tensor._is_zerotensor() or tensor.is_neg() else tensor
-
-
 def as_array(tensor: Tensor) -> Array:
     """View a tensor as a C-contiguous array, copying only if it is not contiguous."""
     # `Tensor.numpy` on the tensor itself would bar its owner from ever resizing it.
     return torch.from_dlpack(to_dlpack(materialised(tensor.detach()).contiguous())).numpy()
-
-
-def with_adjacent_channels(signal: Tensor) -> Tensor:
-    signal = materialised(signal)
-    return signal if signal.stride(2) == 1 or signal.size(2) == 1 else signal.contiguous()
 
 
 def layouts(*signals: Tensor) -> Array:

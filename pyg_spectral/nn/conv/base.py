@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch_geometric.typing import Adj, OptTensor
 
-from pyg_spectral.graph import SparseMatrix
+from pyg_spectral.graph import Matrix, Operator
 from pyg_spectral.graph.modes import widened, working_dtype
 from pyg_spectral.graph.normalization import (
     check_normalization,
@@ -19,7 +19,7 @@ from pyg_spectral.nn.base import KernelMessagePassing
 class LaplacianConv(KernelMessagePassing):
     """Passes messages weighted by the rescaled Laplacian, on the kernels or through `propagate`."""
 
-    def __init__(self, normalization: str | None, loop_weight: float = 0.0, **kwargs: Any) -> None:
+    def __init__(self, normalization: str | None, loop_weight: int = 0, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         check_normalization(normalization)
         self.normalization, self._loop_weight = normalization, loop_weight
@@ -31,12 +31,10 @@ class LaplacianConv(KernelMessagePassing):
                 "Laplacian. Use LightGCNConv there, or join both sides into one graph"
             )
 
-    def _matrix(
-        self, x: Tensor, graph: Any, weight: OptTensor, lambda_max: OptTensor, batch: OptTensor
-    ) -> SparseMatrix:
-        matrix = self._prepare(x, graph, weight, (x.size(-2), x.size(-2))).rescaled_laplacian(
-            working_dtype(x), self.normalization, lambda_max, batch, self._loop_weight
-        )
+    def _operator(self, x: Tensor, graph: Any, weight: OptTensor) -> Operator:
+        return self._prepare(x, graph, weight, (x.size(-2), x.size(-2)))
+
+    def _oriented(self, matrix: Matrix) -> Matrix:
         return matrix if self.flow == "source_to_target" else matrix.t()
 
     def _propagated_terms(
@@ -53,7 +51,7 @@ class LaplacianConv(KernelMessagePassing):
         edges, weight = self._edges(graph, weight, (num_nodes, num_nodes))
         weight = weights_or_ones(edges, weight, working_dtype(x))
         entries, diagonal = laplacian_entries(
-            edges, weight, num_nodes, self.normalization, self._loop_weight
+            edges, weight, num_nodes, self.normalization, float(self._loop_weight)
         )
         entries, diagonal = rescaled_entries(edges, entries, diagonal, lambda_max, batch)
         edges, norm = loops_last(edges, entries, diagonal)

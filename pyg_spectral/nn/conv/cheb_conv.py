@@ -97,9 +97,12 @@ class ChebConv(LaplacianConv):
 
         if not torch.jit.is_scripting():  # noqa: SIM102 (TorchScript skips only a plain test)
             if self._uses_kernels(x) and all(map(is_plain, self.lins)):
-                matrix = self._matrix(x, edge_index, edge_weight, lambda_max, batch)
+                matrix = self._operator(x, edge_index, edge_weight).rescaled_laplacian(
+                    working_dtype(x), self.normalization, lambda_max, batch
+                )
                 weights = torch.stack([weight_of(lin, x) for lin in self.lins])
-                return self._add_bias(chebyshev_filter(matrix, x, weights, self.eigenbasis))
+                out = chebyshev_filter(self._oriented(matrix), x, weights, self.eigenbasis)
+                return self._add_bias(out)
 
         terms = self._propagated_terms(
             x, edge_index, edge_weight, len(self.lins), lambda_max, batch

@@ -5,7 +5,7 @@ from torch_geometric.typing import OptTensor
 
 from pyg_spectral.graph import Graph, GraphCache
 from pyg_spectral.graph.checks import check_channels, check_count, check_signal
-from pyg_spectral.graph.modes import eager_only
+from pyg_spectral.graph.lookup import prepare
 from pyg_spectral.graph.normalization import DEFAULT_NORMALIZATION, check_symmetric_normalization
 from pyg_spectral.nn.linear import apply_linear
 from pyg_spectral.spectral.lanczos import MAX_STEPS, lanczos_basis
@@ -58,14 +58,13 @@ class LanczosConv(torch.nn.Module):
     def reset_parameters(self) -> None:
         self.lin.reset_parameters()
 
-    @eager_only
     def forward(
         self, x: Tensor, edge_index: Graph, edge_weight: OptTensor = None, batch: OptTensor = None
     ) -> Tensor:
         check_signal(x)
         if self.lin.in_channels > 0:
             check_channels(x, self.lin.in_channels // self.K)
-        graph = self._graphs.prepare(edge_index, edge_weight, (x.size(-2), x.size(-2)))
+        graph = prepare(self._graphs, x, edge_index, edge_weight, (x.size(-2), x.size(-2)))
         parts = lanczos_basis(x, graph, self.K, None, self.normalization, batch)
         return apply_linear(self.lin, parts.movedim(0, -2).flatten(-2))
 

@@ -4,10 +4,13 @@ import torch
 from torch import Tensor
 from torch_geometric.typing import Adj, OptPairTensor, OptTensor, SparseTensor
 
-from pyg_spectral.graph import GraphOperator, SparseMatrix, formats
+from pyg_spectral.graph import GraphOperator, formats
 from pyg_spectral.graph.checks import check_signal
 from pyg_spectral.graph.modes import widened, working_dtype
 from pyg_spectral.graph.normalization import adjacency_entries, weights_or_ones
+from pyg_spectral.graph.products import multiply
+from pyg_spectral.graph.recipes import Recipe, adjacency_recipe
+from pyg_spectral.graph.traced import TracedOperator
 from pyg_spectral.nn.base import KernelMessagePassing
 
 
@@ -62,12 +65,14 @@ class LightGCNConv(KernelMessagePassing):
         check_signal(sent)
         size = self._size(sent, receivers, edge_index, side)
         # A rectangle is bipartite too, but an `EdgeIndex` may just have guessed its size.
-        bipartite = bipartite or (size[0] != size[1] and not formats.is_edge_list(edge_index))
+        if size[0] != size[1] and not formats.is_edge_list(edge_index):
+            bipartite = True
 
         if not torch.jit.is_scripting():  # noqa: SIM102 (TorchScript skips only a plain test)
             if self._uses_kernels(sent):
-                matrix = self._matrix(sent, edge_index, edge_weight, size, bipartite)
-                return (matrix @ widened(sent)).to(sent.dtype)
+                operator = self._prepare(sent, edge_index, edge_weight, size)
+                matrix = operator.derive(self._recipe(bipartite), working_dtype(sent))
+                return multiply(matrix, widened(sent)).to(sent.dtype)
 
         edges, weight = self._edges(edge_index, edge_weight, size)
         if weight is not None or self.normalize or not self._keeps_loops:
@@ -84,13 +89,9 @@ class LightGCNConv(KernelMessagePassing):
     def message(self, x_j: Tensor, edge_weight: OptTensor) -> Tensor:
         return x_j if edge_weight is None else self._weigh(x_j, edge_weight)
 
-    def _matrix(
-        self, x: Tensor, graph: Any, weight: OptTensor, size: tuple[int, int], bipartite: bool
-    ) -> SparseMatrix:
+    def _recipe(self, bipartite: bool) -> Recipe:
         side = int(self.flow == "source_to_target")
-        return self._prepare(x, graph, weight, size).adjacency(
-            working_dtype(x), self.normalize, bipartite, side, self._keeps_loops
-        )
+        return adjacency_recipe(self.normalize, bipartite, side, self._keeps_loops)
 
     def _size(self, sent: Tensor, receivers: OptTensor, graph: Adj, side: int) -> tuple[int, int]:
         """Count the nodes at both ends. Receivers without features are counted by the graph."""
@@ -98,7 +99,7 @@ class LightGCNConv(KernelMessagePassing):
         declared: tuple[int | None, int | None] = (None, None)
         if torch.jit.is_scripting():
             declared = formats.declared_size(graph)
-        elif isinstance(graph, GraphOperator):
+        elif isinstance(graph, (GraphOperator, TracedOperator)):
             declared = graph.size
         else:
             formats.check_format(graph, None)

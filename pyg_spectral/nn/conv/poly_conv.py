@@ -54,7 +54,7 @@ class PolyConv(LaplacianConv):
         b: float = 1.0,
         **kwargs: Any,
     ) -> None:
-        super().__init__("sym", float(add_self_loops), **kwargs)
+        super().__init__("sym", int(add_self_loops), **kwargs)
         self.K, self.basis, self.nonnegative = check_count(K, "K", 1, 1000), basis, nonnegative
         self._to_chebyshev = basis_matrix(
             basis, self.K, a, b
@@ -84,12 +84,14 @@ class PolyConv(LaplacianConv):
         check_signal(x)
         if self.weight.dim() == 2:
             check_channels(x, self.weight.size(1))
-        series, bound = self._series(working_dtype(x)), torch.tensor(2.0)
+        series = self._series(working_dtype(x))
         if not torch.jit.is_scripting():  # noqa: SIM102 (TorchScript skips only a plain test)
             if self._uses_kernels(x):
-                matrix = self._matrix(x, edge_index, edge_weight, bound, None)
-                return chebyshev_series(matrix, widened(x), series).to(x.dtype)
-        terms = self._propagated_terms(x, edge_index, edge_weight, self.K, bound, None)
+                matrix = self._operator(x, edge_index, edge_weight).shifted_laplacian(
+                    working_dtype(x), bool(self._loop_weight)
+                )
+                return chebyshev_series(self._oriented(matrix), widened(x), series).to(x.dtype)
+        terms = self._propagated_terms(x, edge_index, edge_weight, self.K, torch.tensor(2.0), None)
         return torch.stack([series[k] * term for k, term in enumerate(terms)]).sum(0).to(x.dtype)
 
     def response(self, eigenvalues: Tensor) -> Tensor:
@@ -105,6 +107,14 @@ class PolyConv(LaplacianConv):
         return (
             (matrix * weight).sum(1) if weight.dim() == 1 else (matrix.unsqueeze(2) * weight).sum(1)
         )
+
+    def _apply(self, fn: Any, recurse: bool = True) -> "PolyConv":
+        super()._apply(fn, recurse)
+        # Copying it to a GPU on every call would wait for that GPU. Not all devices have float64.
+        self._to_chebyshev = self._to_chebyshev.to(
+            self.weight.device if self.weight.is_cuda else "cpu"
+        )
+        return self
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self._arguments})"

@@ -10,9 +10,11 @@ from torch import Tensor
 from torch_geometric.typing import OptTensor
 
 from pyg_spectral.graph import Graph, GraphCache, GraphOperator, formats
-from pyg_spectral.graph.checks import check_count, check_edge_shape, check_index_vector, check_range
-from pyg_spectral.graph.matrix import pair_products
+from pyg_spectral.graph.checks import check_count, check_edge_shape, check_integers, check_range
+from pyg_spectral.graph.indices import checked_nodes, needed_nodes
+from pyg_spectral.graph.lookup import prepare
 from pyg_spectral.graph.modes import kernels_are_usable, widened
+from pyg_spectral.graph.products import pair_products
 from pyg_spectral.nn.base import KernelMessagePassing
 from pyg_spectral.utils.ranking import top_k
 
@@ -58,11 +60,11 @@ class EmbeddingModel(torch.nn.Module):
     ) -> tuple[Tensor, Tensor, Tensor]:
         """Return the pairs' scores, some initial embeddings, and the pairs as rows of those."""
         check_edge_shape(pairs, "edge_label_index")
-        check_range(pairs, self.num_nodes, "edge_label_index")
+        pairs = checked_nodes(pairs, self.num_nodes, "edge_label_index")
         if type(self).get_embedding is not EmbeddingModel.get_embedding:
             final, initial = self.get_embedding(edge_index, edge_weight), self.embedding.weight
         else:
-            nodes, pairs = self._needed(pairs) if kernels_are_usable() else (None, pairs)
+            nodes, pairs = needed_nodes(pairs, self.num_nodes)
             final, initial = self._embed(*self._prepared(edge_index, edge_weight), nodes)
         if not kernels_are_usable():
             return (final[pairs[0]] * final[pairs[1]]).sum(-1), initial, pairs
@@ -99,8 +101,10 @@ class EmbeddingModel(torch.nn.Module):
         sources = torch.arange(self.num_nodes, device=table.device)
         if src_index is not None:
             sources = self._nodes(src_index, "src_index")
+            check_range(sources, self.num_nodes, "src_index")
         if dst_index is not None:
             dst_index = self._nodes(dst_index, "dst_index").flatten()
+            check_range(dst_index, self.num_nodes, "dst_index")
         distinct, places = sources.unique(return_inverse=True)
         seen = self._seen(edge_index, distinct) if exclude_seen else None
         return top_k(table[distinct], table, k, seen, dst_index)[1][places]
@@ -125,40 +129,28 @@ class EmbeddingModel(torch.nn.Module):
         if lambda_reg == 0:
             return loss
         if node_id is not None:
-            rows = rows.index_select(0, self._nodes(node_id, "node_id").flatten())
-        return loss + lambda_reg * rows.square().sum() / len(pos_edge_rank)
+            nodes = checked_nodes(self._nodes(node_id, "node_id"), self.num_nodes, "node_id")
+            rows = rows.index_select(0, nodes.flatten())
+        return loss + lambda_reg * rows.square().sum() / pos_edge_rank.size(0)
 
     def _nodes(self, selection: Any, name: str) -> Tensor:
-        """Return checked node ids for whatever PyG would index with: ids, a list or a mask."""
+        """Return node ids for whatever PyG would index with: ids, a list or a mask."""
         nodes = torch.as_tensor(selection, device=self.embedding.weight.device)
         if nodes.dtype == torch.bool and nodes.shape == (self.num_nodes,):
             return nodes.nonzero().squeeze(1)
-        return check_index_vector(nodes.flatten(), self.num_nodes, name).view(nodes.shape)
+        check_integers(nodes, name)
+        return nodes.long()
 
-    def _prepared(self, graph: Graph, weight: OptTensor) -> tuple[Graph, OptTensor]:
+    def _prepared(self, graph: Graph, weight: OptTensor) -> tuple[Any, OptTensor]:
         """Look the graph up once for all layers, and refuse one on which nothing would spread."""
         if not kernels_are_usable() or self.num_layers == 0:
             return graph, weight
-        operator = self._graphs.prepare(graph, weight, (self.num_nodes, self.num_nodes))
-        if operator.pattern.is_one_way():
-            raise ValueError(
-                "The edges run in one direction only, so no message would reach the users. Build "
-                "the graph with pyg_spectral.transforms.BipartiteAdjacency, or mirror the edges"
-            )
         table = self.embedding.weight
+        operator = prepare(self._graphs, table, graph, weight, (self.num_nodes, self.num_nodes))
+        operator.check_two_way()
         if all(isinstance(c, KernelMessagePassing) and c._uses_kernels(table) for c in self.convs):
             return operator, None
         return graph, weight
-
-    def _needed(self, pairs: Tensor) -> tuple[OptTensor, Tensor]:
-        """Return the pairs' distinct nodes and their places there, unless most nodes are needed."""
-        needed = pairs.new_zeros(self.num_nodes, dtype=torch.bool)
-        nodes = needed.index_fill_(0, pairs.flatten().long(), True).nonzero().squeeze(1)
-        if 4 * len(nodes) > self.num_nodes:
-            return None, pairs
-        place = nodes.new_empty(self.num_nodes)
-        place.index_copy_(0, nodes, torch.arange(len(nodes), device=nodes.device))
-        return nodes, place.index_select(0, pairs.flatten()).view(2, -1)
 
     def _seen(self, graph: Graph, nodes: Tensor) -> Tensor:
         """Pair each node's place in `nodes` with the node itself and with its neighbours."""

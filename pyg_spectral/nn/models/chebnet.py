@@ -9,11 +9,13 @@ from torch import Tensor, nn
 from torch_geometric.data import Data
 from torch_geometric.utils import scatter
 
+from pyg_spectral import kernels
 from pyg_spectral.coarsening import CoarsenedData, Hierarchy
 from pyg_spectral.graph import GraphOperator
 from pyg_spectral.graph.blocks import node_major
 from pyg_spectral.graph.checks import check_count, check_share, check_signal
-from pyg_spectral.graph.modes import lasting
+from pyg_spectral.graph.lookup import prepare
+from pyg_spectral.graph.modes import is_eager, lasting, needs_grad
 from pyg_spectral.nn.conv.cheb_conv import ChebConv
 from pyg_spectral.nn.conv.fourier_conv import FourierConv
 from pyg_spectral.nn.conv.lanczos_conv import LanczosConv
@@ -167,14 +169,7 @@ class ChebNet(nn.Module):
         for conv, bias, pool, level in zip(
             self.convs, self.biases, self.pools, self.levels, strict=False
         ):
-            if isinstance(conv, FourierConv):
-                x = conv(x)
-            else:
-                x = conv(
-                    x,
-                    *levels.graph(level),
-                    levels.batch(level) if len(levels.level_sizes) > 1 else None,
-                )
+            x = conv(x) if isinstance(conv, FourierConv) else _filter(conv, x, levels, level)
             if pool.steps > 0 and self.pooling == "max" and self.bias == "filter":
                 x = (pool(x, levels, level) + bias).relu_()  # The same, on a quarter of the nodes.
             else:
@@ -239,6 +234,16 @@ class ChebNet(nn.Module):
                 tensor.grad, tensor.data = None, tensor.new_empty(0, dtype=torch.complex64)
                 tensor.data = fresh
         self.dense[0].in_features = self.dense[0].weight.size(1)
+
+
+def _filter(conv: Any, x: Tensor, levels: Hierarchy, level: int) -> Tensor:
+    edges, weight = levels.graph(level)
+    batch = levels.batch(level) if len(levels.level_sizes) > 1 else None
+    if kernels.is_on_host(x) or not is_eager() or needs_grad(weight):
+        return conv(x, edges, weight, batch)
+    size = x.size(-2), x.size(-2)
+    graph = levels.on_device(level, x, lambda: prepare(conv._graphs, x, edges, weight, size))
+    return conv(x, graph, None, batch)
 
 
 def _start(layers: nn.Module) -> nn.Module:

@@ -4,9 +4,8 @@ import torch
 from torch import Tensor
 from torch_geometric.typing import OptTensor
 
-from pyg_spectral.graph import Graph, SparseMatrix
 from pyg_spectral.graph.checks import check_share
-from pyg_spectral.graph.modes import widened
+from pyg_spectral.graph.modes import widened, working_dtype
 from pyg_spectral.nn.conv.lightgcn_conv import LightGCNConv
 from pyg_spectral.nn.dropout import dropout
 from pyg_spectral.nn.linear import has_hooks
@@ -74,14 +73,13 @@ class LightGCN(EmbeddingModel):
         for conv in self.convs:
             conv.reset_parameters()
 
-    def _embed(self, graph: Graph, weight: OptTensor, nodes: OptTensor) -> tuple[Tensor, Tensor]:
+    def _embed(self, graph: Any, weight: OptTensor, nodes: OptTensor) -> tuple[Tensor, Tensor]:
         table, drops = self.embedding.weight, self.training and self.dropout > 0
         if self._is_one_polynomial():
-            matrix = self.convs[0]._matrix(table, graph, weight, (len(table), len(table)), False)
+            recipe, dtype = self.convs[0]._recipe(bipartite=False), working_dtype(table)
+            matrix = graph.derive(recipe, dtype)
             if drops:
-                matrix = SparseMatrix(
-                    matrix.pattern, dropout(matrix.values, self.dropout), matrix.side
-                )
+                matrix = matrix.with_values(dropout(graph.entries(recipe, dtype), self.dropout))
             final, initial = power_sum(matrix, widened(table), self.alpha, nodes)
             return final.to(table.dtype), initial
         if drops and self.num_layers > 0:

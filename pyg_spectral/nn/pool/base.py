@@ -3,7 +3,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pyg_spectral.coarsening import CoarsenedData, Hierarchy
+from pyg_spectral.coarsening import CoarsenedData
+from pyg_spectral.coarsening.levels import Levels
+from pyg_spectral.graph import Operator
 from pyg_spectral.graph.checks import check_count, check_signal
 from pyg_spectral.nn.base import KernelMessagePassing
 
@@ -25,7 +27,7 @@ class HierarchyLayer(KernelMessagePassing):
         """The number of levels crossed."""
         return self.size.bit_length() - 1
 
-    def _check_nodes(self, x: Tensor, hierarchy: Hierarchy, level: int) -> None:
+    def _check_nodes(self, x: Tensor, hierarchy: Levels, level: int) -> None:
         check_signal(x)
         if x.size(self.node_dim) != hierarchy.sizes[level]:
             raise ValueError(
@@ -33,16 +35,23 @@ class HierarchyLayer(KernelMessagePassing):
                 f"{hierarchy.sizes[level]} (the levels have {hierarchy.sizes})"
             )
 
-    def _membership(self, hierarchy: Hierarchy, level: int) -> tuple[Tensor, tuple[int, int]]:
+    def _membership(self, hierarchy: Levels, level: int) -> tuple[Tensor, tuple[int, int]]:
         """Return the edges from the nodes of `level` to their ancestors, and both counts."""
         edges = torch.stack([hierarchy.cluster(level, 0), hierarchy.cluster(level, self.steps)])
         return edges, (hierarchy.sizes[level], hierarchy.sizes[level + self.steps])
 
+    def _prepared_membership(self, x: Tensor, hierarchy: Levels, level: int) -> Operator:
+        def prepare() -> Operator:
+            edges, size = self._membership(hierarchy, level)
+            return self._prepare(x, edges, None, size)
 
-def as_hierarchy(source: object) -> Hierarchy:
+        return hierarchy.on_device((level, self.steps), x, prepare)
+
+
+def as_hierarchy(source: object) -> Any:
     if isinstance(source, CoarsenedData):
-        return source.hierarchy
-    if not isinstance(source, Hierarchy):
+        return source.traced_levels() if torch.compiler.is_compiling() else source.hierarchy
+    if not isinstance(source, Levels):
         raise TypeError(
             "Expected a Hierarchy from `coarsen`, or data from the `Coarsen` transform "
             f"(got {type(source).__name__})"

@@ -9,8 +9,9 @@ from torch_geometric.utils import cumsum, scatter
 
 from pyg_spectral.coarsening import CoarsenedData, Hierarchy
 from pyg_spectral.coarsening.data import graph_attributes
-from pyg_spectral.graph.modes import widened, working_dtype
-from pyg_spectral.graph.pooling import cluster_max, cluster_sizes
+from pyg_spectral.graph.modes import is_transformed, widened, working_dtype
+from pyg_spectral.graph.pooling import cluster_max
+from pyg_spectral.graph.products import multiply
 from pyg_spectral.nn.pool.base import HierarchyLayer, as_hierarchy
 
 
@@ -50,20 +51,19 @@ class CoarsenedPool(HierarchyLayer):
         if isinstance(x, Data):
             return self._pool_graph(x, as_hierarchy(x if hierarchy is None else hierarchy), level)
         hierarchy = as_hierarchy(hierarchy)
-        edges, size = self._membership(hierarchy, level)
+        level = hierarchy.checked_level(level, self.steps)
         self._check_nodes(x, hierarchy, level)
-        if x.is_complex() and isinstance(self.aggr_module, MaxAggregation):
+        takes_max = isinstance(self.aggr_module, MaxAggregation)
+        if x.is_complex() and takes_max:
             raise TypeError("Complex numbers have no maximum")
-        if not self._uses_kernels(x):
+        if not self._uses_kernels(x) or (takes_max and is_transformed()):
+            edges, size = self._membership(hierarchy, level)
             # propagate_type: (x: Tensor)
             return self.propagate(edges, x=widened(x), size=size).to(x.dtype)
-        operator = self._prepare(x, edges, None, size)
-        if isinstance(self.aggr_module, MaxAggregation):
-            return cluster_max(operator.pattern, widened(x)).to(x.dtype)
-        out = operator.adjacency(working_dtype(x)) @ widened(x)
-        if isinstance(self.aggr_module, MeanAggregation):
-            out = out / cluster_sizes(operator.pattern).unsqueeze(1)
-        return out.to(x.dtype)
+        operator, dtype = self._prepared_membership(x, hierarchy, level), working_dtype(x)
+        takes_mean = isinstance(self.aggr_module, MeanAggregation)
+        matrix = operator.averaging(dtype) if takes_mean else operator.adjacency(dtype)
+        return (cluster_max if takes_max else multiply)(matrix, widened(x)).to(x.dtype)
 
     def aggregate(
         self,
@@ -77,7 +77,7 @@ class CoarsenedPool(HierarchyLayer):
             return out
         # As on the kernels, the gradient goes to the first node that has the maximum.
         wins = (inputs == out.index_select(self.node_dim, index)) | inputs.isnan()
-        place = torch.where(wins, torch.ones_like(wins).cumsum(self.node_dim) - 1, len(index))
+        place = torch.where(wins, torch.ones_like(wins).cumsum(self.node_dim) - 1, index.size(0))
         return inputs.gather(self.node_dim, scatter(place, index, self.node_dim, dim_size, "min"))
 
     def _pool_graph(self, data: Data, hierarchy: Hierarchy, level: int) -> CoarsenedData:

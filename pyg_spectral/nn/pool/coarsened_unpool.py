@@ -5,6 +5,7 @@ from torch import Tensor
 from pyg_spectral.coarsening import CoarsenedData, Hierarchy
 from pyg_spectral.graph.checks import check_count
 from pyg_spectral.graph.modes import widened, working_dtype
+from pyg_spectral.graph.products import multiply
 from pyg_spectral.nn.pool.base import HierarchyLayer, as_hierarchy
 
 
@@ -36,13 +37,13 @@ class CoarsenedUnpool(HierarchyLayer):
             raise ValueError(
                 f"Unpooling by {self.size} starts at level {self.steps} or above (got {level})"
             )
-        edges, size = self._membership(hierarchy, level - self.steps)
         self._check_nodes(x, hierarchy, level)
         if not self._uses_kernels(x):
+            edges, size = self._membership(hierarchy, level - self.steps)
             # propagate_type: (x: Tensor)
             return self.propagate(edges.flip(0), x=widened(x), size=size[::-1]).to(x.dtype)
-        matrix = self._prepare(x, edges, None, size).adjacency(working_dtype(x), side=0)
-        return (matrix @ widened(x)).to(x.dtype)
+        operator = self._prepared_membership(x, hierarchy, level - self.steps)
+        return multiply(operator.adjacency(working_dtype(x), side=0), widened(x)).to(x.dtype)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(size={self.size})"

@@ -1,0 +1,93 @@
+"""A Chebyshev filter applied in a small symmetric matrix's eigenbasis."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from pyg_spectral.graph import Matrix, SparseMatrix
+from pyg_spectral.graph.primitive import Primitive
+from pyg_spectral.spectral.chebyshev import chebyshev_sum, chebyshev_terms, chebyshev_values
+from pyg_spectral.spectral.dense import matmul
+from pyg_spectral.spectral.fourier import as_rows, as_signal, fourier_filter, on_nodes
+
+
+def eigenbasis_filter(matrix: Matrix, x: Tensor, weight: Tensor) -> Tensor | None:
+    """Return `chebyshev_filter`'s result, or None if the matrix is known to have no such basis."""
+    if not isinstance(matrix, SparseMatrix):
+        return as_signal(_Filter.apply(matrix, as_rows(x), weight)[0], x)
+    basis = _eigenbasis(matrix, len(weight))
+    return None if basis is None else fourier_filter(basis[0], x, _response(basis[1], weight))
+
+
+def _response(table: Tensor, weight: Tensor) -> Tensor:
+    return matmul(table, weight.mT.flatten(1)).view(-1, weight.size(2), weight.size(1))
+
+
+def _eigenbasis(matrix: SparseMatrix, K: int) -> tuple[Tensor, Tensor] | None:
+    """Return the eigenvectors and `T_k` of each eigenvalue, if the matrix has a tame spectrum."""
+
+    def decompose() -> tuple[Tensor, Tensor] | None:
+        dense, eps = matrix.to_host_dense(), torch.finfo(matrix.values.dtype).eps
+        if not torch.allclose(dense, dense.t(), rtol=8 * eps, atol=0):
+            return None
+        values, vectors = torch.linalg.eigh((dense + dense.t()) / 2)
+        # Beyond 1 the terms explode, and their rounding would swamp the other frequencies.
+        return (
+            (values, vectors.to(matrix.values).contiguous()) if values.abs().max() < 1.001 else None
+        )
+
+    spectrum = matrix.remember("eigenbasis", decompose)
+    if spectrum is None:
+        return None
+    table = matrix.remember(("terms", K), lambda: chebyshev_values(spectrum[0], K).to(spectrum[1]))
+    return spectrum[1], table
+
+
+class _Filter(Primitive):
+    """For a traced matrix, which shows only when this runs whether it has the basis.
+
+    It maps `[N, B, in]` to `[N, B, out]`, and also returns the input in the basis that it took.
+    """
+
+    schema = "eigenbasis_filter(Tensor x, Tensor weight) -> (Tensor, Tensor)"
+
+    @staticmethod
+    def run(matrix: SparseMatrix, x: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
+        if (basis := _eigenbasis(matrix, len(weight))) is None:
+            terms = torch.einsum("nbi,koi->bnko", x, weight)
+            return chebyshev_sum(matrix, terms).transpose(0, 1), x.clone()
+        x = on_nodes(basis[0].t(), x)
+        return on_nodes(basis[0], matmul(x, _response(basis[1], weight))), x
+
+    @staticmethod
+    def empty(matrix: Matrix, x: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
+        return x.new_empty(*x.shape[:2], weight.size(1)), x.new_empty(x.shape)
+
+    @staticmethod
+    def keep(needs: Sequence[bool], out: Any, *args: Any) -> tuple[Any, ...]:
+        return out[1].detach(), args[1]
+
+    @staticmethod
+    def backward(matrix: Matrix, needs: Sequence[bool], kept: Any, *grads: Tensor) -> Any:
+        return _Gradients.apply(matrix, grads[0], *kept)
+
+
+class _Gradients(Primitive):
+    schema = "eigenbasis_filter_gradients(Tensor grad, Tensor x, Tensor weight) -> (Tensor, Tensor)"
+
+    @staticmethod
+    def run(matrix: SparseMatrix, grad: Tensor, x: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
+        if (basis := _eigenbasis(matrix, len(weight))) is None:
+            terms = chebyshev_terms(matrix.t(), grad.transpose(0, 1), len(weight))
+            grad_x = torch.einsum("bnko,koi->nbi", terms, weight)
+            return grad_x, torch.einsum("bnko,nbi->koi", terms, x)
+        vectors, table = basis
+        grad = on_nodes(vectors.t(), grad)
+        grad_x = on_nodes(vectors, matmul(grad, _response(table, weight.mT)))
+        return grad_x, matmul(table.t(), matmul(grad.mT, x).flatten(1)).view(weight.shape)
+
+    @staticmethod
+    def empty(matrix: Matrix, grad: Tensor, x: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
+        return x.new_empty(x.shape), weight.new_empty(weight.shape)

@@ -1,0 +1,105 @@
+"""What every back end's primitives promise, on the GPU if there is one."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+from pyg_spectral import kernels, set_backend
+from pyg_spectral.graph.matrix import SparseMatrix
+from pyg_spectral.graph.pattern import Pattern
+from tests.reference import DEVICE, dense, messy_graph
+
+
+def matrix_of(edges, weight, size):
+    return SparseMatrix(Pattern(edges.to(DEVICE), size), weight.to(DEVICE))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_fused_step_at_every_width(backend, dtype):
+    edges, weight = messy_graph(dtype=dtype)
+    matrix, expected = matrix_of(edges, weight, (12, 12)), dense(edges, weight, 12).t().to(DEVICE)
+    tolerance = 100 * torch.finfo(dtype).eps
+    for width in [*range(1, 70), 127, 128, 200]:
+        x, y, z = torch.randn(2, 12, 3, width, dtype=dtype, device=DEVICE).unbind(2)  # strided
+        want = 0.7 * expected @ x.double() - y + 0.1 * z
+        matrix.step(x, 0.7, [(-1, y), (0.1, z)], out=y)
+        assert_close(y, want.to(dtype), atol=tolerance, rtol=tolerance)
+
+
+@pytest.mark.parametrize("blocks", [1, 3])
+@pytest.mark.parametrize("width", [1, 33])
+def test_rows_of_very_uneven_length(backend, blocks, width):
+    lengths = torch.tensor([0, 128, 256, 0, 1, 127, 129, 255, 3, 5000, 0, 257, 2, 384, 0])
+    edges = torch.stack(
+        [torch.randint(50, (int(lengths.sum()),)), torch.repeat_interleave(lengths)]
+    )
+    weight, x = torch.rand(edges.size(1)).double(), torch.randn(blocks, 50, width).double()
+    matrix = matrix_of(edges, weight, (50, 15))
+    out = matrix.step(x.to(DEVICE))
+    assert_close(out.cpu(), dense(edges, weight, (50, 15)).t() @ x)
+    assert torch.equal(out, matrix.step(x.to(DEVICE)))
+
+
+def test_an_infinite_signal_reaches_its_neighbours_only(backend):
+    x = torch.tensor([[[torch.inf], [1], [2]]], device=DEVICE)
+    out = matrix_of(torch.tensor([[0, 1, 2], [1, 2, 2]]), torch.ones(3), (3, 3)).step(x)
+    assert out.flatten().tolist() == [0, torch.inf, 3]
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (2, 7), (3, 130)])
+def test_entry_products(backend, shape):
+    rows, columns = torch.randint(9, (2, 300), dtype=torch.int32, device=DEVICE)
+    left, right = torch.randn(shape[0], 9, 2, shape[1], device=DEVICE).double().unbind(2)
+    out = kernels.backend(left).entry_products(rows, columns, left, right)
+    assert_close(out, (left[:, rows] * right[:, columns]).sum((0, 2)))
+
+
+@pytest.mark.parametrize("width", [1, 5, 300])
+def test_max_and_its_route(backend, width):
+    cluster = torch.tensor([1, 0, 2, 1, 1, 0, 1], device=DEVICE)
+    rows = Pattern(torch.stack([torch.arange(7, device=DEVICE), cluster]), (7, 3)).rows(1)
+    values = torch.tensor([-torch.inf, -2, -1, -1, torch.nan], device=DEVICE)
+    x = values[torch.randint(5, (2, 7, width))]
+    best, winner = kernels.backend(x).row_max(rows.offsets, rows.columns, x)
+    for row in range(3):
+        members = (cluster == row).nonzero().flatten()
+        assert_close(best[:, row], x[:, members].amax(1), equal_nan=True)
+        assert torch.equal(winner[:, row].long(), members[x[:, members].argmax(1)])
+    grad = torch.randn_like(best)
+    routed = kernels.backend(x).route_to_winners(cluster.int(), winner, grad)
+    assert torch.equal(routed, torch.zeros_like(x).scatter(1, winner.long(), grad))
+
+
+@pytest.mark.parametrize("backend", ["triton"], indirect=True)
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_half_types_are_summed_in_float32(backend, dtype):
+    edges = torch.tensor([[0], [0]]).repeat(1, 8192)  # In either type, 2,048 + 1 is 2,048.
+    x = torch.ones(1, 1, 4, dtype=dtype, device=DEVICE)
+    assert (matrix_of(edges, torch.ones(8192), (1, 1)).step(x) == 8192).all()
+
+
+@pytest.mark.parametrize("backend", ["triton"], indirect=True)
+def test_signals_beyond_2_to_the_31_numbers(backend):
+    if DEVICE == "cuda" and torch.cuda.mem_get_info()[0] < 5e9:
+        pytest.skip("needs 5 GB")
+    memory = torch.empty(2**31 + 1, dtype=torch.float16, device=DEVICE)  # Pages stay untouched.
+    x = memory.as_strided((1, 3, 1), (0, 2**30, 1)).copy_(torch.tensor([[1.0], [2], [4]]))
+    out = matrix_of(torch.tensor([[2, 1], [0, 1]]), torch.ones(2), (3, 2)).step(x)
+    assert out.flatten().tolist() == [4, 2]
+
+
+@pytest.mark.parametrize("backend", ["triton"], indirect=True)
+def test_kernels_compile_for_ampere_and_hopper(backend, tmp_path):
+    env = {**os.environ, "TRITON_INTERPRET": "0", "TRITON_CACHE_DIR": str(tmp_path)}
+    command = [sys.executable, "-m", "tests.gpu.ahead_of_time"]
+    subprocess.run(command, env=env, cwd=Path(__file__).parents[2], check=True, timeout=600)
+
+
+def test_an_unknown_back_end():
+    with pytest.raises(ValueError, match="'auto', 'triton' or 'portable'"):
+        set_backend("cuda")
