@@ -78,7 +78,7 @@ class Tuned(nn.Module):
 
 def training_step(model: nn.Module, x: Tensor) -> Work:
     optimizer = torch.optim.SGD(model.parameters(), 1e-3, momentum=0.9, fused=True)
-    labels = torch.randint(10, (len(x),))
+    labels = torch.randint(10, (len(x),), device=x.device)
 
     def work() -> None:
         optimizer.zero_grad()
@@ -88,21 +88,22 @@ def training_step(model: nn.Module, x: Tensor) -> Work:
     return work
 
 
-def step(data: Path | None) -> Race:
-    ours, x = ChebNet(coarsen(*grid_graph(28), levels=4)), torch.rand(100, 784, 1)
+def step(data: Path | None, device: str = "cpu", batch_size: int = 100) -> Race:
+    ours = ChebNet(coarsen(*grid_graph(28), levels=4)).to(device)
+    x = torch.rand(batch_size, 784, 1, device=device)
     padded = ours.hierarchy.to_tree_order(x)
     # Without biases a fake node's 0 is what ReLU gives anyway, so the three networks are equal.
     for bias in ours.biases:
         nn.init.zeros_(bias)
-    on_pyg, tuned = OnPyG(ours), Tuned(ours)
+    on_pyg, tuned = OnPyG(ours).to(device), Tuned(ours).to(device)
     with torch.no_grad():
         assert_close([ours.eval()(x)] * 2, [on_pyg.eval()(padded), tuned.eval()(padded)])
     rivals = {
         "PyG": (training_step(on_pyg.train(), padded), 22),
         "tuned PyTorch": (training_step(tuned.train(), padded), 4),
-        "classical CNN": (training_step(classical_cnn(), x.view(100, 1, 28, 28)), 1.5),
+        "classical CNN": (training_step(classical_cnn().to(device), x.view(-1, 1, 28, 28)), 1.5),
     }
-    title = "a ChebNet step, MNIST's grid, batch 100"
+    title = f"a ChebNet step, MNIST's grid, batch {batch_size}"
     return Race(title, training_step(ours.train(), x), rivals, lambda *_: None, rounds=9)
 
 

@@ -14,6 +14,7 @@ import torch
 from torch import Tensor, nn
 
 OURS = "pyg_spectral"
+HEADER = "| work | rival | theirs | ours | ratio | target |\n" + "| --- " * 6 + "|"
 Work = Callable[[], object]
 
 
@@ -49,6 +50,8 @@ def median_seconds(race: Race) -> dict[str, float]:
         for name, work in race.contestants.items():
             start = time.perf_counter()
             result = work()
+            if torch.cuda.is_initialized():
+                torch.cuda.synchronize()
             seconds[name].append(time.perf_counter() - start)
             results += [copy.deepcopy(result)] if turn == 0 else []
             del result
@@ -83,3 +86,11 @@ def forward_backward(layer: nn.Module, x: Tensor, grad: Tensor, *graph: object) 
         return [out.detach(), *(leaf.grad for leaf in leaves)]
 
     return work
+
+
+def format_row(row: dict) -> str:
+    target = "" if row["target"] is None else f"{row['target']:g}x"
+    missed = " (missed)" if row["ratio"] < (row["target"] or 0) else ""
+    ours, theirs = (f"{row[key]:,.1f} {row['unit']}" for key in ("ours", "theirs"))
+    cells = row["work"], row["rival"], theirs, ours, f"{row['ratio']:.1f}x", target + missed
+    return f"| {' | '.join(cells)} |"

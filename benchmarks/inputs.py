@@ -18,14 +18,14 @@ def gowalla(data: Path | None) -> tuple[str, Tensor]:
     """Return a name and `[2, E]` user-item pairs."""
     if data is not None:
         return "Gowalla", read_item_lists(data / "gowalla" / "train.txt").pairs
-    return "generated, Gowalla's size", _generated_pairs(29_858, 40_981, 812_000)
+    return "generated, Gowalla's size", generated_pairs(29_858, 40_981, 812_000)
 
 
 def yelp_sized(data: Path | None) -> tuple[str, Tensor]:
-    return "generated, Yelp2018's size", _generated_pairs(31_668, 38_048, 1_243_000)
+    return "generated, Yelp2018's size", generated_pairs(31_668, 38_048, 1_243_000)
 
 
-def _generated_pairs(num_users: int, num_items: int, count: int) -> Tensor:
+def generated_pairs(num_users: int, num_items: int, count: int) -> Tensor:
     """Draw pairs with log-normal degrees on both sides."""
     generator, sides = torch.Generator().manual_seed(0), []
     for size in (num_users, num_items):

@@ -19,17 +19,17 @@ from pyg_spectral.recommend.training import Trainer
 class Setting:
     """A graph, a starting table and the first triples that `fit`'s sampler draws."""
 
-    def __init__(self, data: Path | None, source=inputs.gowalla) -> None:
+    def __init__(self, data: Path | None, source=inputs.gowalla, device: str = "cpu") -> None:
         self.name, pairs = source(data)
         self.train = Interactions(pairs)
-        self.edge_index, self.num_nodes = inputs.mirrored(pairs)
-        self.table = 0.1 * torch.randn(self.num_nodes, 64)
-        users, items, unseen = TripleSampler(self.train).sample(2048, ordered=True)
+        self.edge_index, self.num_nodes = inputs.mirrored(pairs.to(device))
+        self.table = 0.1 * torch.randn(self.num_nodes, 64, device=device)
+        users, items, unseen = TripleSampler(self.train, device=device).sample(2048, ordered=True)
         offset = self.train.num_users
         self.triples = torch.stack([users, items + offset, unseen[:, 0] + offset])
 
     def model(self, kind: type, **options: bool) -> nn.Module:
-        model = kind(self.num_nodes, 64, 3, **options)
+        model = kind(self.num_nodes, 64, 3, **options).to(self.table.device)
         model.embedding.weight.data.copy_(self.table)
         return model
 
@@ -48,6 +48,10 @@ class Setting:
 
         return work
 
+    def step_of_fit(self) -> Work:
+        trainer = Trainer(self.model(LightGCN), self.train, lr=1e-3, l2=1e-4)
+        return lambda: [trainer.step(2048), trainer.model.embedding.weight.grad]
+
     def pyg_on_matrices(self, target: float | None, l2: float = 1e-4) -> dict:
         return {
             f"PyG, normalised {kind}": (
@@ -57,12 +61,18 @@ class Setting:
             for kind, matrix in normalised_matrices(self.edge_index, self.num_nodes).items()
         }
 
-    def tuned_pytorch(self) -> Work:
-        """The fastest plain step that we found: `embedding_bag`, Horner's rule and fused Adam."""
+    def tuned_pytorch(self, on_csr: bool = False) -> Work:
+        """The fastest plain step that we found: `embedding_bag`, Horner's rule and fused Adam.
+
+        `on_csr` takes torch's sparse product instead, which on a GPU is cuSPARSE's.
+        """
         csr = normalised_matrices(self.edge_index, self.num_nodes)["torch CSR"]
         offsets, columns, values = csr.crow_indices().int(), csr.col_indices().int(), csr.values()
+        csr = torch.sparse_csr_tensor(offsets, columns, values, csr.shape)
 
         def spread(_: object, x: Tensor) -> Tensor:
+            if on_csr:
+                return csr @ x
             options = {"mode": "sum", "per_sample_weights": values, "include_last_offset": True}
             return F.embedding_bag(columns, x.detach().contiguous(), offsets, **options)
 
@@ -95,20 +105,16 @@ def drop_in(data: Path | None) -> Race:
     return Race(f"PyG's LightGCN loop with our import, {setting.name}", ours, rivals)
 
 
+def nearly_agree(ours: list[Tensor], theirs: list[Tensor]) -> None:
+    """PyG's penalty has no half and counts a node once, so it agrees with `fit`'s only nearly."""
+    for mine, other in zip(ours, theirs, strict=True):
+        assert (mine - other).norm() <= 2e-3 * other.norm()
+
+
 def fit_step(data: Path | None, source=inputs.gowalla) -> Race:
     setting = Setting(data, source)
-    trainer = Trainer(setting.model(LightGCN), setting.train, lr=1e-3, l2=1e-4)
-
-    def agree(ours: list[Tensor], theirs: list[Tensor]) -> None:
-        # PyG's penalty has no half and counts a node once, so it agrees only nearly.
-        for mine, other in zip(ours, theirs, strict=True):
-            assert (mine - other).norm() <= 2e-3 * other.norm()
-
-    def ours() -> list[Tensor]:
-        return [trainer.step(2048), trainer.model.embedding.weight.grad]
-
     rivals = setting.pyg_on_matrices(9, l2=0.5e-4) | {"tuned PyTorch": (setting.tuned_pytorch(), 2)}
-    return Race(f"a step of fit, {setting.name}", ours, rivals, agree, rounds=11)
+    return Race(f"a step of fit, {setting.name}", setting.step_of_fit(), rivals, nearly_agree, 11)
 
 
 def training_memory(data: Path | None) -> Race:

@@ -11,8 +11,17 @@ from pathlib import Path
 import torch
 import torch_geometric
 
-from benchmarks import cheb_conv, chebnet, filters, graphs, lightgcn_conv, recommend, startup
-from benchmarks.harness import OURS, median_seconds, peak_bytes
+from benchmarks import (
+    cheb_conv,
+    chebnet,
+    compiled,
+    filters,
+    graphs,
+    lightgcn_conv,
+    recommend,
+    startup,
+)
+from benchmarks.harness import HEADER, OURS, format_row, median_seconds, peak_bytes
 
 RACES = {
     **lightgcn_conv.RACES,
@@ -21,6 +30,7 @@ RACES = {
     **graphs.RACES,
     **recommend.RACES,
     **filters.RACES,
+    **compiled.RACES,
 }
 
 
@@ -67,14 +77,6 @@ def rows_of(name: str, data: Path | None, processes: int) -> list[dict]:
     ]
 
 
-def format_row(row: dict) -> str:
-    target = "" if row["target"] is None else f"{row['target']:g}x"
-    missed = " (missed)" if row["ratio"] < (row["target"] or 0) else ""
-    ours, theirs = (f"{row[key]:,.1f} {row['unit']}" for key in ("ours", "theirs"))
-    cells = row["work"], row["rival"], theirs, ours, f"{row['ratio']:.1f}x", target + missed
-    return f"| {' | '.join(cells)} |"
-
-
 def main() -> None:
     names = [*RACES, "startup"]
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
@@ -93,7 +95,7 @@ def main() -> None:
         "torch_geometric": torch_geometric.__version__,
     }
     print(", ".join(f"{key} {value}" for key, value in setup.items()), end="\n\n")
-    print("| work | rival | theirs | ours | ratio | target |\n" + "| --- " * 6 + "|")
+    print(HEADER)
     results = {"setup": setup, "races": []}
     for name in RACES:
         if name in (args.names or names):

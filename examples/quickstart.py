@@ -5,8 +5,9 @@ import torch.nn.functional as F
 from sklearn.datasets import load_digits
 from torch import Tensor
 
+from pyg_spectral.datasets import generated_interactions
 from pyg_spectral.nn import ChebNet, LightGCN
-from pyg_spectral.recommend import Interactions, evaluate, fit
+from pyg_spectral.recommend import evaluate, fit
 from pyg_spectral.utils import coarsen, grid_graph
 
 
@@ -34,13 +35,6 @@ def digits_chebnet() -> tuple[ChebNet, list[dict]]:
     x, y = torch.tensor(digits.data).float().unsqueeze(2) / 16, torch.tensor(digits.target)
     model = ChebNet(coarsen(*grid_graph(8), levels=2), K=5, pool_sizes=2)
     return model, train_classifier(model, x, y, epochs=15)
-
-
-def generated_interactions(num_users: int = 2000, num_items: int = 1000) -> Interactions:
-    """Each user picks 30 items, mostly ones that suit a hidden taste."""
-    appeal = torch.randn(num_users, 8) @ torch.randn(8, num_items)
-    items = torch.multinomial(appeal.softmax(1), 30).flatten()
-    return Interactions(torch.stack([torch.arange(num_users).repeat_interleave(30), items]))
 
 
 if __name__ == "__main__":

@@ -9,13 +9,17 @@ from pathlib import Path
 import pytest
 import scipy.io
 import torch
+from torch_geometric import typing
 from torch_geometric.data import Data
+from torch_geometric.loader import LinkNeighborLoader
 from torch_geometric.utils import to_scipy_sparse_matrix
 
+from pyg_spectral.nn import LightGCN
 from pyg_spectral.utils import knn_graph
-from tests.reference import clustered, write_idx_files
+from tests.reference import clustered, with_gradients, write_idx_files
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
+needs_sparse = pytest.mark.skipif(not typing.WITH_TORCH_SPARSE, reason="needs torch-sparse")
 
 
 @pytest.fixture
@@ -47,6 +51,7 @@ def folder(tmp_path, monkeypatch):
         ("your_own_csv.py train.txt --sep ' ' --save model.pt", "For 0:"),
         ("graph_filter_cf.py Gowalla --root .", "tune: Recall@20"),
         ("denoising.py roads.mat", "wavelet shrinkage"),
+        pytest.param("sampled_lightgcn.py --epochs 4", r"Recall@20 0\.[3-9]", marks=needs_sparse),
     ],
 )
 def test_example(folder, command, expected, monkeypatch, capsys):
@@ -60,3 +65,16 @@ def test_node_classification():
     data = Data(torch.eye(2)[y], knn_graph(y + 0.1 * torch.rand(60), 3)[0], y=y)
     row = runpy.run_path(str(EXAMPLES / "node_classification.py"))["row"]("toy", data, 2, 30)
     assert row.count("100.0 ± 0.0") == 6
+
+
+@needs_sparse
+def test_full_fan_out_equals_the_whole_graph():
+    example, train = runpy.run_path(str(EXAMPLES / "sampled_lightgcn.py")), clustered(400, 400, 2)
+    data, model = example["whole_graph"](train), LightGCN(train.num_nodes, 4, 3, normalize=False)
+    pairs, table = torch.tensor([[0, 7, 7], [400, 403, 799]]), model.embedding.weight
+    (batch,) = LinkNeighborLoader(data, [-1, -1, -1], pairs, batch_size=3)
+    assert batch.num_nodes < train.num_nodes // 2
+    torch.testing.assert_close(
+        with_gradients(example["sampled_scores"](model, batch), table),
+        with_gradients(model(data.edge_index, pairs, data.edge_weight), table),
+    )

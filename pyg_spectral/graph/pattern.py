@@ -75,10 +75,13 @@ class Pattern:
         if side not in self._rows:
             keys, others = self.edge_index.unbind()[:: -1 if side else 1]
             with lasting():
-                arrays = kernels.backend(keys).compress(keys, others, self.size[side])
+                offsets, columns, order = kernels.backend(keys).compress(
+                    keys, others, self.size[side]
+                )
             # Only the device's kernels ask how long rows are.
             measures = self._may_wait and len(keys) > 0 and not kernels.is_on_host(keys)
-            rows = Rows(*arrays, int(arrays[0].diff().max()) if measures else len(keys))
+            longest = int(offsets.diff().max()) if measures else len(keys)
+            rows = Rows(offsets, columns, order, longest)
             twin = self._rows.get(1 - side) if is_worth_sharing(keys) else None
             if twin and all(map(same_content, twin[:2], rows[:2])):  # symmetric: keep one copy
                 rows = twin._replace(order=rows.order)

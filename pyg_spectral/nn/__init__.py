@@ -10,6 +10,7 @@ from pyg_spectral.nn.conv.spline_filter_conv import SplineFilterConv
 from pyg_spectral.nn.models.chebnet import ChebNet
 from pyg_spectral.nn.models.lightgcn import LightGCN
 from pyg_spectral.nn.models.ngcf import NGCF
+from pyg_spectral.nn.models.sharded_lightgcn import ShardedLightGCN
 from pyg_spectral.nn.pool.coarsened_pool import CoarsenedPool
 from pyg_spectral.nn.pool.coarsened_unpool import CoarsenedUnpool
 
@@ -28,5 +29,6 @@ __all__ = [
     "LightGCNConv",
     "NGCFConv",
     "PolyConv",
+    "ShardedLightGCN",
     "SplineFilterConv",
 ]

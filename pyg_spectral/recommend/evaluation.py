@@ -9,6 +9,7 @@ from torch import Tensor
 from torch_geometric import metrics
 
 from pyg_spectral.graph.checks import check_count
+from pyg_spectral.ranks import ALONE, Ranks
 from pyg_spectral.recommend.ids import Ids
 from pyg_spectral.recommend.interactions import Interactions, as_interactions
 from pyg_spectral.recommend.scoring import scorer_of
@@ -29,6 +30,7 @@ def evaluate(
     test: Interactions | Tensor,
     k: int | Sequence[int] = 20,
     batch_size: int = 2048,
+    group: Any = None,
 ) -> dict[str, float]:
     """Rank all unseen items for each user with a test item, and average the metrics over them.
 
@@ -39,12 +41,14 @@ def evaluate(
             know counts as missed. Users without a training pair are left out with a warning.
         k: One list length or several.
         batch_size: Users that are scored at once.
+        group: A process group whose ranks share out the users; by default a sharded model's.
 
     Returns:
         `recall@k`, `ndcg@k`, `precision@k`, `hit_rate@k`, `map@k` and `mrr@k`, for each k.
     """
     train = as_interactions(train)
-    held_out, scorer = HeldOut(train, as_interactions(test), k), scorer_of(model, train)
+    ranks = getattr(model, "ranks", ALONE) if group is None else Ranks(group)
+    held_out, scorer = HeldOut(train, as_interactions(test), k), scorer_of(model, train, ranks)
     fitted_on = getattr(model, "fitted_on", train)
     if (
         fitted_on is not train
@@ -53,7 +57,7 @@ def evaluate(
         raise ValueError(
             f"The model was fitted on {leaked:,} of the held-out pairs; fit it on 'train'"
         )
-    return held_out.measure(scorer, batch_size)
+    return held_out.measure(scorer, ranks, batch_size)
 
 
 class HeldOut:
@@ -102,10 +106,14 @@ class HeldOut:
                 stacklevel=4,
             )
 
-    def measure(self, scorer: Any, batch_size: int = 2048) -> dict[str, float]:
-        _, ranked = scorer.for_users(
-            self.users, max(self.cutoffs), self.seen, None, batch_size=batch_size
-        )
+    def measure(
+        self, scorer: Any, ranks: Ranks = ALONE, batch_size: int = 2048
+    ) -> dict[str, float]:
+        def rank_items(own: slice, seen: Tensor | None) -> tuple[Tensor, Tensor]:
+            k = max(self.cutoffs)
+            return scorer.for_users(self.users[own], k, seen, None, batch_size=batch_size)
+
+        _, ranked = ranks.by_users(len(self.users), self.seen, rank_items)
         # PyG would count padding of -1 as the previous user's hit.
         ranked = ranked.cpu().masked_fill_(ranked.cpu() < 0, self._nothing)
         collection = metrics.LinkPredMetricCollection(

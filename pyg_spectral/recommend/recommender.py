@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from pyg_spectral.graph.checks import check_count
+from pyg_spectral.ranks import Ranks
 from pyg_spectral.recommend import storage
 from pyg_spectral.recommend.ids import RawId
 from pyg_spectral.recommend.interactions import Interactions, as_interactions
@@ -55,13 +56,21 @@ class Recommender:
         k: int = 10,
         candidates: Iterable[RawId] | None = None,
         exclude_seen: bool = True,
+        group: Any = None,
     ) -> list[Ranked]:
-        """Return a list for each user; much faster than one call each."""
+        """Return a list for each user; much faster than one call each.
+
+        The ranks of a process `group` share out the users, and all get all lists.
+        """
+
+        def rank(rows: Tensor, k: int, seen: Any, allowed: Any) -> tuple[Tensor, Tensor]:
+            return Ranks(group).by_users(
+                len(rows), seen, lambda own, s: self._scorer.for_users(rows[own], k, s, allowed)
+            )
+
         rows = self.train.user_ids.indices(users)
         seen = self.train.pairs_of(rows)
-        lists = self._lists(
-            self._scorer.for_users, rows, k, seen if exclude_seen else None, candidates
-        )
+        lists = self._lists(rank, rows, k, seen if exclude_seen else None, candidates)
         cold = (seen[0].bincount(minlength=len(rows)) == 0).tolist()
         if any(cold):  # Their embeddings are untrained.
             warnings.warn(

@@ -9,6 +9,7 @@ from torch_geometric.typing import OptTensor
 
 from pyg_spectral.graph import GraphOperator
 from pyg_spectral.nn.models.base import evaluating
+from pyg_spectral.ranks import ALONE, Ranks
 from pyg_spectral.recommend.interactions import Interactions
 from pyg_spectral.recommend.item_filter import ItemFilter
 from pyg_spectral.utils.bipartite import bipartite_adjacency
@@ -30,19 +31,29 @@ def graph_for(model: Any, train: Interactions) -> GraphOperator:
 
 
 class Embeddings:
-    """Scores by the inner products of final embeddings."""
+    """Scores by the inner products of final embeddings, whose columns `ranks` may share out."""
 
-    def __init__(self, train: Interactions, table: Tensor) -> None:
-        self.table = table
-        self._users, self._items = table.split([train.num_users, train.num_items])
+    def __init__(
+        self, train: Interactions, table: Tensor, ranks: Ranks = ALONE, width: int = 0
+    ) -> None:
+        self.table, self._ranks, self._width = table, ranks, width
+        self._users, items = table.split([train.num_users, train.num_items])
+        self._items = self._ranks.joined(items, width, 1)
         self._popularity = train.pairs[1].bincount(minlength=train.num_items).to(table.device)
 
     @classmethod
     def of(
-        cls, model: Any, train: Interactions, graph: GraphOperator | None = None
+        cls,
+        model: Any,
+        train: Interactions,
+        graph: GraphOperator | None = None,
+        ranks: Ranks = ALONE,
     ) -> "Embeddings":
+        """With a sharded model's `ranks`, the users' columns stay where they are."""
         graph = graph_for(model, train) if graph is None else graph
         with evaluating(model):
+            if ranks.size > 1 and ranks is getattr(model, "ranks", None):
+                return cls(train, model.own_columns(graph), ranks, model.embedding_dim)
             # PyG's own LightGCN serves too, but knows no operator.
             arguments = (graph,) if hasattr(model, "score_pairs") else graph.edges()
             return cls(train, model.get_embedding(*arguments))
@@ -53,7 +64,8 @@ class Embeddings:
     def for_users(
         self, users: Tensor, k: int, exclude: OptTensor, candidates: OptTensor, **options: Any
     ) -> tuple[Tensor, Tensor]:
-        return top_k(self._users[users], self._items, k, exclude, candidates, **options)
+        queries = self._ranks.rows_of(self._users, users, self._width)
+        return top_k(queries, self._items, k, exclude, candidates, **options)
 
     def for_history(
         self, items: Tensor, k: int, exclude: OptTensor, candidates: OptTensor
@@ -96,9 +108,9 @@ class Filtered:
     for_item = for_history
 
 
-def scorer_of(model: Any, train: Interactions) -> Embeddings | Filtered:
+def scorer_of(model: Any, train: Interactions, ranks: Ranks = ALONE) -> Embeddings | Filtered:
     if isinstance(model, torch.nn.Module):
-        return Embeddings.of(model, train)
+        return Embeddings.of(model, train, None, ranks)
     if not hasattr(model, "filter_for"):
         raise TypeError(
             f"Expected a LightGCN, an NGCF or a GraphFilterCF (got {type(model).__name__})"

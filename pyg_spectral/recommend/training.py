@@ -1,7 +1,6 @@
 """Training by Bayesian personalised ranking."""
 
 import copy
-import dataclasses
 import hashlib
 import math
 import os
@@ -17,7 +16,7 @@ from pyg_spectral.graph import Graph
 from pyg_spectral.graph.checks import check_count
 from pyg_spectral.graph.modes import working_dtype
 from pyg_spectral.nn.models.base import EmbeddingModel, bpr_loss
-from pyg_spectral.recommend import storage
+from pyg_spectral.recommend.checkpoints import Checkpoint, Progress
 from pyg_spectral.recommend.evaluation import METRICS, HeldOut
 from pyg_spectral.recommend.interactions import Interactions, as_interactions
 from pyg_spectral.recommend.sampling import TripleSampler
@@ -42,7 +41,7 @@ def triple_loss(
     shares[:2].fill_(1)
     counts = shares.new_zeros(len(initial)).index_add(0, nodes.flatten(), shares.flatten())
     penalty = _WeightedSquares.apply(initial, (counts / len(users)).to(initial.dtype))
-    return bpr_loss(scores[0], scores[1:].t()) + l2 * penalty
+    return bpr_loss(scores[0], scores[1:].t()) + l2 * model.ranks.summed(penalty)
 
 
 class _WeightedSquares(torch.autograd.Function):
@@ -111,14 +110,6 @@ def _seed_device(device: torch.device, seed: int) -> None:
         torch.get_device_module(device).set_rng_state(state, device)
 
 
-@dataclasses.dataclass
-class _Progress:
-    history: list[dict[str, float]] = dataclasses.field(default_factory=list)
-    best_weights: dict[str, Tensor] | None = None
-    best_value: float = -math.inf
-    since_best: int = 0  # validations
-
-
 def fit(
     model: EmbeddingModel,
     train: Interactions | Tensor,
@@ -156,7 +147,8 @@ def fit(
         validate_every: Epochs between validations.
         patience: Stop after this many validations without a new best; None never stops early.
         checkpoint: A file that is replaced atomically. If it exists, the run resumes from it and
-            ends as it would have without the break. Its settings and data must be the same.
+            ends as it would have without the break. Its settings and data must be the same. For a
+            `ShardedLightGCN` it is a folder, and the number of ranks may change.
         checkpoint_every: Epochs between checkpoints.
         seed: Decides the triples and dropout. The model's start is up to `torch.manual_seed`.
         progress: Whether to show a progress bar.
@@ -192,10 +184,11 @@ def fit(
         "sample_by": str(sample_by),
         "seed": check_count(seed, "seed", most=2**63 - 1),
     }
-    run = _Progress()
-    if checkpoint is not None and os.path.exists(checkpoint):
-        run = _resume(checkpoint, settings, trainer, epochs)
+    model.ranks.check_same({**settings, "epochs": epochs, "patience": patience, **counts})
+    store = checkpoint and Checkpoint.at(checkpoint, settings, model, trainer.optimizer)
+    run = store.resume(epochs) if store else Progress()
 
+    progress = progress and model.ranks.rank == 0
     steps = math.ceil(len(train) / batch_size)
     with tqdm(
         total=epochs * steps, initial=len(run.history) * steps, unit="step", disable=not progress
@@ -208,7 +201,9 @@ def fit(
                 raise FloatingPointError(f"The loss is {loss} in epoch {epoch}; lower 'lr'")
             record = {"epoch": epoch, "loss": loss, "lr": rate}
             if held_out is not None and (epoch % validate_every == 0 or epoch == epochs):
-                record |= held_out.measure(Embeddings.of(model, train, trainer.graph))
+                record |= held_out.measure(
+                    Embeddings.of(model, train, trainer.graph, model.ranks), model.ranks
+                )
                 run.since_best += epoch % validate_every == 0  # An extended run must count alike.
                 if record[metric] > run.best_value:
                     run.best_weights = copy.deepcopy(model.state_dict())
@@ -217,11 +212,8 @@ def fit(
             best = {} if run.best_weights is None else {f"best {metric}": run.best_value}
             bar.set_postfix({"epoch": epoch, "loss": loss, **best}, refresh=False)
             is_last = epoch == epochs or run.since_best == patience
-            if checkpoint is not None and (epoch % checkpoint_every == 0 or is_last):
-                states = {"model": model.state_dict(), "optimizer": trainer.optimizer.state_dict()}
-                storage.save(
-                    checkpoint, "checkpoint", {"settings": settings, "run": vars(run), **states}
-                )
+            if store and (epoch % checkpoint_every == 0 or is_last):
+                store.save(run)
     if run.best_weights is not None:
         model.load_state_dict(run.best_weights)
     model.zero_grad()
@@ -248,26 +240,10 @@ def _describe(model: EmbeddingModel) -> list[Any]:
         }
         for module in (model, *model.convs)
     ]
-    shapes = {name: list(parameter.shape) for name, parameter in model.named_parameters()}
+    state = model.state_dict()  # A sharded table has its whole shape there.
+    shapes = {name: list(state[name].shape) for name, _ in model.named_parameters()}
     return [options, shapes, {name: buffer.tolist() for name, buffer in model.named_buffers()}]
 
 
 def _digest(pairs: Tensor) -> str:
     return hashlib.sha256(pairs.contiguous().numpy().data).hexdigest()[:16]
-
-
-def _resume(
-    path: str | os.PathLike, settings: dict[str, Any], trainer: Trainer, epochs: int
-) -> _Progress:
-    content = storage.load(path, "checkpoint")
-    run = _Progress(**content["run"])
-    changed = [key for key, value in settings.items() if content["settings"].get(key) != value]
-    changed += ["epochs"] if len(run.history) > epochs else []
-    if changed:
-        raise ValueError(
-            f"{path} is from a run with another {' and '.join(changed)}. Pass that run's "
-            "arguments, or another 'checkpoint'"
-        )
-    trainer.model.load_state_dict(content["model"])
-    trainer.optimizer.load_state_dict(content["optimizer"])
-    return run

@@ -27,8 +27,8 @@ def power_sum(
     start = _take(x, rows)
     total, power = coefficients[0] * start, x
     for hops in range(1, len(coefficients)):
-        is_last = hops == len(coefficients) - 1 and rows is not None
-        if is_last and isinstance(matrix, SparseMatrix) and not matrix.is_stepwise:
+        is_last = hops == len(coefficients) - 1 and not matrix.is_stepwise
+        if is_last and rows is not None and isinstance(matrix, SparseMatrix):
             return total + coefficients[hops] * multiply(matrix.select(rows), power), start
         power = multiply(matrix, power)
         total = total + coefficients[hops] * _take(power, rows)

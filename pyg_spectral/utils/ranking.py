@@ -1,5 +1,7 @@
 """Exact top-k ranking in bounded memory."""
 
+from typing import Any
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -8,6 +10,7 @@ from torch_geometric.typing import OptTensor
 from pyg_spectral import kernels
 from pyg_spectral.graph.checks import all_finite, check_count, check_index_vector, first_true
 from pyg_spectral.graph.modes import widened
+from pyg_spectral.ranks import Ranks
 from pyg_spectral.utils.bipartite import count_sides, pair_keys
 
 _FEW_USERS = 128  # for fewer, sorting and tiling the items takes longer than scoring them
@@ -21,7 +24,7 @@ class Ranking:
         size: The numbers of users and items.
         k: Items to keep for each user.
         items: The distinct items in the running, in the order of the tiles' columns.
-        exclude: `[2, E]` pairs of user and item that never count.
+        exclude: Checked `[2, E]` pairs of user and item that never count.
         like: Has the scores' dtype and device.
     """
 
@@ -56,7 +59,6 @@ def _seen_columns(
 ) -> tuple[Tensor, Tensor]:
     """Return the columns to leave out, as compressed rows."""
     exclude = items.new_empty(2, 0) if exclude is None else exclude
-    count_sides(exclude, *size, name="exclude")
     column_of = items.new_full((size[1],), -1)
     column_of[items] = torch.arange(len(items), device=items.device)
     users, seen = exclude.to(items)
@@ -83,6 +85,7 @@ def top_k(
     exclude: OptTensor = None,
     candidates: OptTensor = None,
     batch_size: int = 2048,
+    group: Any = None,
 ) -> tuple[Tensor, Tensor]:
     """Return each user's k best `(scores, items)` by inner product, the best first.
 
@@ -96,6 +99,8 @@ def top_k(
         exclude: `[2, E]` pairs of user and item to leave out, such as the training pairs.
         candidates: The items to choose from; by default all.
         batch_size: Users that are scored at once.
+        group: A process group whose ranks share out the users. All pass the same arguments, and
+            all get the whole result.
 
     Example:
         >>> users, items = torch.tensor([[1.0]]), torch.tensor([[5.0], [3.0], [1.0]])
@@ -105,12 +110,24 @@ def top_k(
     queries, table = _checked_embeddings(user_embedding, item_embedding)
     batch_size = check_count(batch_size, "batch_size", least=1)
     items = candidate_items(candidates, len(table), table.device)
+    if exclude is not None:
+        count_sides(exclude, len(queries), len(table), name="exclude")
+    return Ranks(group).by_users(
+        len(queries),
+        exclude,
+        lambda own, seen: _best_items(queries[own], table, k, seen, items, batch_size),
+    )
+
+
+def _best_items(
+    queries: Tensor, table: Tensor, k: int, exclude: OptTensor, items: Tensor, batch_size: int
+) -> tuple[Tensor, Tensor]:
     size, users = (len(queries), len(table)), torch.arange(len(queries), device=table.device)
     if len(users) < _FEW_USERS or len(items) == 0:
         ranking, step = Ranking(size, k, items, exclude, table), 1 << 16
         for first in range(0, len(items), step):
             rows = slice(first, first + step)
-            block = table[rows] if candidates is None else table[items[rows]]
+            block = table[rows] if len(items) == len(table) else table[items[rows]]
             with torch.autocast(table.device.type, enabled=False):
                 ranking.offer(queries @ block.t(), users, first)
         return ranking.result()

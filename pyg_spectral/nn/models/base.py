@@ -16,6 +16,7 @@ from pyg_spectral.graph.lookup import prepare
 from pyg_spectral.graph.modes import kernels_are_usable, widened
 from pyg_spectral.graph.products import pair_products
 from pyg_spectral.nn.base import KernelMessagePassing
+from pyg_spectral.ranks import ALONE
 from pyg_spectral.utils.ranking import top_k
 
 
@@ -27,14 +28,18 @@ class EmbeddingModel(torch.nn.Module):
 
     embedding: torch.nn.Embedding
     convs: Any
+    ranks = ALONE  # among which the columns are shared out
 
     def __init__(self, num_nodes: int, embedding_dim: int, num_layers: int) -> None:
         super().__init__()
         self.num_nodes = check_count(num_nodes, "num_nodes")
         self.embedding_dim = check_count(embedding_dim, "embedding_dim", least=1)
         self.num_layers = check_count(num_layers, "num_layers", most=1000)
-        self.embedding = torch.nn.Embedding(self.num_nodes, self.embedding_dim)
+        self.embedding = self._table()
         self._graphs = GraphCache()
+
+    def _table(self) -> torch.nn.Embedding:
+        return torch.nn.Embedding(self.num_nodes, self.embedding_dim)
 
     def _embed(self, graph: Graph, weight: OptTensor, nodes: OptTensor) -> tuple[Tensor, Tensor]:
         """Return the final and the initial embeddings of some distinct nodes, or of all."""
@@ -42,6 +47,10 @@ class EmbeddingModel(torch.nn.Module):
 
     def get_embedding(self, edge_index: Graph, edge_weight: OptTensor = None) -> Tensor:
         """Return every node's final embedding."""
+        return self.ranks.joined(self.own_columns(edge_index, edge_weight), self.embedding_dim, 1)
+
+    def own_columns(self, edge_index: Graph, edge_weight: OptTensor = None) -> Tensor:
+        """Return this rank's columns of `get_embedding`; all, unless the model is sharded."""
         return self._embed(*self._prepared(edge_index, edge_weight), None)[0]
 
     def forward(
@@ -63,12 +72,14 @@ class EmbeddingModel(torch.nn.Module):
         pairs = checked_nodes(pairs, self.num_nodes, "edge_label_index")
         if type(self).get_embedding is not EmbeddingModel.get_embedding:
             final, initial = self.get_embedding(edge_index, edge_weight), self.embedding.weight
+            ranks = ALONE
         else:
             nodes, pairs = needed_nodes(pairs, self.num_nodes)
             final, initial = self._embed(*self._prepared(edge_index, edge_weight), nodes)
+            ranks = self.ranks
         if not kernels_are_usable():
             return (final[pairs[0]] * final[pairs[1]]).sum(-1), initial, pairs
-        return pair_products(widened(final), pairs).to(final.dtype), initial, pairs
+        return ranks.summed(pair_products(widened(final), pairs)).to(final.dtype), initial, pairs
 
     def predict_link(
         self,
@@ -107,7 +118,7 @@ class EmbeddingModel(torch.nn.Module):
             check_range(dst_index, self.num_nodes, "dst_index")
         distinct, places = sources.unique(return_inverse=True)
         seen = self._seen(edge_index, distinct) if exclude_seen else None
-        return top_k(table[distinct], table, k, seen, dst_index)[1][places]
+        return top_k(table[distinct], table, k, seen, dst_index, group=self.ranks.group)[1][places]
 
     def link_pred_loss(self, pred: Tensor, edge_label: Tensor, **kwargs: Any) -> Tensor:
         """Return `BCEWithLogitsLoss(**kwargs)` of scores against labels of 0 and 1."""
@@ -131,7 +142,7 @@ class EmbeddingModel(torch.nn.Module):
         if node_id is not None:
             nodes = checked_nodes(self._nodes(node_id, "node_id"), self.num_nodes, "node_id")
             rows = rows.index_select(0, nodes.flatten())
-        return loss + lambda_reg * rows.square().sum() / pos_edge_rank.size(0)
+        return loss + lambda_reg * self.ranks.summed(rows.square().sum()) / pos_edge_rank.size(0)
 
     def _nodes(self, selection: Any, name: str) -> Tensor:
         """Return node ids for whatever PyG would index with: ids, a list or a mask."""

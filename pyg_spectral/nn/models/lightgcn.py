@@ -67,28 +67,34 @@ class LightGCN(EmbeddingModel):
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
-        torch.nn.init.normal_(self.embedding.weight, std=0.1)
+        self._draw(self.embedding.weight, 0.1)
         if isinstance(self.alpha, torch.nn.Parameter):
             self.alpha.data.copy_(self._first_alpha)
         for conv in self.convs:
             conv.reset_parameters()
 
+    def _draw(self, table: Tensor, std: float) -> None:
+        torch.nn.init.normal_(table, std=std)
+
     def _embed(self, graph: Any, weight: OptTensor, nodes: OptTensor) -> tuple[Tensor, Tensor]:
         table, drops = self.embedding.weight, self.training and self.dropout > 0
+        alpha = self.ranks.replicated(self.alpha)
         if self._is_one_polynomial():
             recipe, dtype = self.convs[0]._recipe(bipartite=False), working_dtype(table)
             matrix = graph.derive(recipe, dtype)
             if drops:
                 matrix = matrix.with_values(dropout(graph.entries(recipe, dtype), self.dropout))
-            final, initial = power_sum(matrix, widened(table), self.alpha, nodes)
+            if (values := matrix.learned_values) is not None:
+                matrix = matrix.with_values(self.ranks.replicated(values))
+            final, initial = power_sum(matrix, widened(table), alpha, nodes)
             return final.to(table.dtype), initial
         if drops and self.num_layers > 0:
             raise RuntimeError(
                 "Edge dropout needs the fused polynomial, which hooks, explainers, tracing and "
                 "changed layers turn off. Call model.eval(), or set model.dropout = 0"
             )
-        final, x = self.alpha[0] * table, table
-        for coefficient, conv in zip(self.alpha[1:], self.convs, strict=True):
+        final, x = alpha[0] * table, table
+        for coefficient, conv in zip(alpha[1:], self.convs, strict=True):
             x = conv(x, graph, weight)
             final = final + coefficient * x
         return (final, table) if nodes is None else (final[nodes], table[nodes])

@@ -1,0 +1,87 @@
+import itertools
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from pyg_spectral.graph.checks import check_count
+from pyg_spectral.nn.models.lightgcn import LightGCN
+from pyg_spectral.ranks import Ranks
+
+_ROWS_AT_ONCE = 1 << 14  # a multiple of 16, so that pieces take the numbers that a whole table does
+
+
+class ShardedLightGCN(LightGCN):
+    """A `LightGCN` whose embedding's columns are shared out among the ranks of a process group.
+
+    All ranks call the same methods with the same arguments, and all get `LightGCN`'s results. Under
+    one `torch.manual_seed` it also starts as that does on the CPU. `embedding.weight` holds this
+    rank's columns. The `state_dict` has them as a `DTensor`, for `torch.distributed.checkpoint`,
+    and a `LightGCN`'s whole one loads too.
+
+    Args:
+        num_nodes: Users plus items.
+        embedding_dim: The whole width.
+        num_layers: As for `LightGCN`.
+        group: The process group; by default all processes.
+        **kwargs: Other arguments of `LightGCN`.
+    """
+
+    def __init__(
+        self, num_nodes: int, embedding_dim: int, num_layers: int, group: Any = None, **kwargs: Any
+    ) -> None:
+        if not dist.is_initialized():
+            raise RuntimeError("Call torch.distributed.init_process_group first, under torchrun")
+        self.ranks = Ranks(group or dist.group.WORLD)
+        width, size = check_count(embedding_dim, "embedding_dim", least=1), self.ranks.size
+        if self.ranks.share(width, size - 1).start == width:
+            raise ValueError(
+                f"{width} columns leave the last of {size} ranks without any; use fewer ranks, or "
+                f"a width that is a multiple of {size}"
+            )
+        self._columns = self.ranks.share(width)
+        super().__init__(num_nodes, width, num_layers, **kwargs)
+        self.register_state_dict_post_hook(_store_as_shard)
+
+    def _table(self) -> torch.nn.Embedding:
+        own = torch.empty(self.num_nodes, self._columns.stop - self._columns.start)
+        self._draw(own, 1.0)  # as `Embedding` does, which moves the generator on
+        return torch.nn.Embedding.from_pretrained(own, freeze=False)
+
+    @torch.no_grad()
+    def _draw(self, table: Tensor, std: float) -> None:
+        starts = range(0, max(len(table) - 16, 1), _ROWS_AT_ONCE)
+        for start, stop in itertools.pairwise([*starts, len(table)]):
+            whole = table.new_empty(stop - start, self.embedding_dim).normal_(std=std)
+            table[start:stop] = whole[:, self._columns]
+
+    def as_shard(self, columns: Tensor) -> Tensor:
+        """View a tensor of `embedding.weight`'s shape, such as Adam's moments, as a `DTensor`."""
+        from torch.distributed.tensor import DeviceMesh, DTensor, Shard
+
+        mesh = DeviceMesh.from_group(self.ranks.group, columns.device.type)
+        shape = torch.Size([self.num_nodes, self.embedding_dim])
+        return DTensor.from_local(columns, mesh, [Shard(1)], shape=shape, stride=(shape[1], 1))
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
+        key = f"{prefix}embedding.weight"
+        table: Any = state_dict.get(key)
+        if hasattr(table, "to_local"):
+            state_dict[key] = table.to_local()
+        elif table is not None and table.shape == (self.num_nodes, self.embedding_dim):
+            state_dict[key] = table[:, self._columns]
+        super()._load_from_state_dict(state_dict, prefix, *args)
+
+    def _is_one_polynomial(self) -> bool:
+        if self.num_layers > 0 and not super()._is_one_polynomial():
+            raise RuntimeError(
+                "Sharding needs the fused polynomial, which hooks, explainers and changed layers "
+                "turn off"
+            )
+        return self.num_layers > 0
+
+
+def _store_as_shard(model: Any, state_dict: dict[str, Any], prefix: str, _: object) -> None:
+    key = f"{prefix}embedding.weight"
+    state_dict[key] = model.as_shard(state_dict[key])
