@@ -60,8 +60,8 @@ def median_seconds(race: Race) -> dict[str, float]:
     return {name: statistics.median(times[1:]) for name, times in seconds.items()}
 
 
-def peak_bytes(work: Work) -> int:
-    """Return how far three calls, the first included, raise resident memory. Needs glibc Linux."""
+def peak_bytes(work: Work, calls: int = 3) -> int:
+    """Return how far some calls, the first included, raise resident memory. Needs glibc Linux."""
 
     def status(key: str) -> int:
         return 1024 * int(re.search(rf"{key}:\s+(\d+)", Path("/proc/self/status").read_text())[1])
@@ -70,7 +70,7 @@ def peak_bytes(work: Work) -> int:
     ctypes.CDLL(None).malloc_trim(0)
     Path("/proc/self/clear_refs").write_text("5")  # resets the high-water mark
     before = status("VmRSS")
-    for _ in range(3):
+    for _ in range(calls):
         work()
     return status("VmHWM") - before
 

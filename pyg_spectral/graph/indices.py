@@ -47,8 +47,8 @@ def needed_nodes(pairs: Tensor, num_nodes: int) -> tuple[Tensor | None, Tensor]:
             return None, pairs
         place = nodes.new_empty(num_nodes)
         place.index_copy_(0, nodes, torch.arange(len(nodes), device=nodes.device))
-    else:  # The count must not depend on values, so other nodes fill up for the repeats.
+    else:  # The count must not depend on values, so the last other nodes fill up for the repeats.
         ranks, everyone = needed.cumsum(0), torch.arange(num_nodes, device=flat.device)
-        place = torch.where(needed, ranks - 1, ranks[-1] + everyone - ranks)
+        place = torch.where(needed, ranks - 1, num_nodes - 1 - (everyone - ranks))
         nodes = torch.empty_like(everyone).scatter(0, place, everyone)[: flat.size(0)]
     return nodes, place.index_select(0, flat).view(2, -1)

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import torch
 from torch import Tensor
+from torch.utils.weak import WeakIdKeyDictionary
 from torch_geometric.typing import OptTensor
 
 from pyg_spectral.graph.cache import cache_of
@@ -70,9 +71,7 @@ class TracedMatrix(NamedTuple):
         if self.owner is None:
             values = self.edge_index if self.given is None else self.given
             return SparseMatrix(Pattern(self.edge_index, size, is_checked=True), values, self.side)
-        operator = GraphOperator.find(self.owner, self.edge_index, self.weight)
-        if operator is None:
-            operator = cache_of(self.owner).prepare(self.edge_index, self.weight, size)
+        operator = _found(self.owner, self.edge_index, self.weight, size)
         checks, recipe = _parsed(self.recipe)
         for purpose in checks:
             operator.check_undirected(purpose) if purpose else operator.check_two_way()
@@ -81,6 +80,27 @@ class TracedMatrix(NamedTuple):
         inputs = (self.lambda_max, self.batch) if recipe.name == "rescaled" else ()
         matrix = operator.derive(recipe, self.dtype, *inputs)
         return matrix if matrix.side == self.side else matrix.t()
+
+
+_pinned = WeakIdKeyDictionary()
+
+
+def _found(owner: Tensor, edge_index: Tensor, weight: OptTensor, size: Size) -> GraphOperator:
+    known = _pinned.get(owner) or GraphOperator.find(owner, edge_index, weight)
+    return known or cache_of(owner).prepare(edge_index, weight, size)
+
+
+@torch.library.custom_op("pyg_spectral::pin", mutates_args=(), tags=(torch.Tag.cudagraph_unsafe,))
+def _pin(
+    owner: Tensor, edge_index: Tensor, weight: OptTensor, sources: int, targets: int
+) -> Tensor:
+    """Look a graph up once for a whole pass. The result is an owner that stands for it."""
+    token = torch.zeros(1, device="cpu")
+    _pinned[token] = _found(owner, edge_index, weight, (sources, targets))
+    return token
+
+
+_pin.register_fake(lambda *_: torch.empty(1, device="cpu"))
 
 
 @functools.cache
@@ -93,6 +113,9 @@ class TracedOperator(Matrices[TracedMatrix]):
     """A `GraphOperator` by description. Its checks wait until a product runs."""
 
     def __init__(self, owner: Tensor, edge_index: Tensor, weight: OptTensor, size: Size) -> None:
+        if not is_transformed():
+            constant = weight.detach() if weight is not None and weight.requires_grad else weight
+            owner = _pin(owner, edge_index, constant, *size)
         self._owner, self.edge_index, self._weight, self.size = owner, edge_index, weight, size
         self._checks: tuple[str, ...] = ()
 
@@ -110,9 +133,8 @@ class TracedOperator(Matrices[TracedMatrix]):
         varies = _may_vary(self._weight) or any(_may_vary(tensor) for tensor in inputs)
         lambda_max, batch = inputs or (None, None)
         given = self.entries(recipe, dtype, *inputs) if varies else None
-        weight = None if varies and not any(self._checks) else self._weight  # Checks read it.
         text = repr((self._checks, recipe.name, recipe.side, recipe.options))
-        tensors = self._owner, self.edge_index, weight, lambda_max, batch, given
+        tensors = self._owner, self.edge_index, self._weight, lambda_max, batch, given
         return TracedMatrix(*tensors, *self.size, dtype, text, recipe.side)
 
 

@@ -171,9 +171,9 @@ class ChebNet(nn.Module):
         ):
             x = conv(x) if isinstance(conv, FourierConv) else _filter(conv, x, levels, level)
             if pool.steps > 0 and self.pooling == "max" and self.bias == "filter":
-                x = (pool(x, levels, level) + bias).relu_()  # The same, on a quarter of the nodes.
+                x = _relu(pool(x, levels, level) + bias)  # The same, on a quarter of the nodes.
             else:
-                x = (x + bias).relu_()
+                x = _relu(x + bias)
                 x = pool(x, levels, level) if pool.steps > 0 else x
         if self.readout == "flatten":
             x = x.flatten(1)
@@ -234,6 +234,13 @@ class ChebNet(nn.Module):
                 tensor.grad, tensor.data = None, tensor.new_empty(0, dtype=torch.complex64)
                 tensor.data = fresh
         self.dense[0].in_features = self.dense[0].weight.size(1)
+
+
+def _relu(x: Tensor) -> Tensor:
+    if not torch.compiler.is_compiling():
+        return x.relu_()
+    # For `relu` the compiler stores a boolean mask, which on the CPU takes longer than the filter.
+    return x.clamp(min=-1) * x.detach().clamp(min=0).sign()
 
 
 def _filter(conv: Any, x: Tensor, levels: Hierarchy, level: int) -> Tensor:
