@@ -8,8 +8,14 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from pyg_spectral.coarsening.levels import Levels
-from pyg_spectral.graph.checks import check_count, check_integers, check_range, first_true
-from pyg_spectral.graph.formats import read_edges
+from pyg_spectral.graph.checks import (
+    INDEX_LIMIT,
+    check_count,
+    check_integers,
+    check_range,
+    first_true,
+)
+from pyg_spectral.graph.formats import check_format, read_edges
 from pyg_spectral.graph.modes import lasting
 from pyg_spectral.graph.normalization import weights_or_ones
 
@@ -47,6 +53,9 @@ class Hierarchy(Levels, torch.nn.Module):
     ) -> None:
         table = torch.atleast_2d(torch.as_tensor(sizes))
         check_integers(table, "sizes")
+        table = table.long()
+        if table.dim() != 2 or ((table < 0) | (table > INDEX_LIMIT)).any():
+            raise ValueError(f"'sizes' must be rows of node counts (got {table.tolist()})")
         totals = [check_count(total, "sizes") for total in table.sum(0).tolist()]
         if not len(graphs) == len(clusters) + 1 == len(totals):
             raise ValueError(
@@ -55,6 +64,7 @@ class Hierarchy(Levels, torch.nn.Module):
             )
         state = {}
         for level, graph in enumerate(graphs):
+            check_format(*graph)
             edge_index, weight = read_edges(*graph)
             check_range(edge_index, totals[level], f"edge_index of level {level}")
             if weight is None:
@@ -63,6 +73,8 @@ class Hierarchy(Levels, torch.nn.Module):
         for level, cluster in enumerate(clusters):
             _check_cluster(cluster, level, totals[level], totals[level + 1])
             state[f"cluster_{level}"] = cluster.long()
+            if len(table) > 1:
+                _check_graphs(cluster, level, table.to(cluster.device))
         state["level_sizes"] = table.to(edge_index.device)
         self._sizes, self._prepared = totals, {}
         self._buffers.clear()
@@ -177,6 +189,12 @@ def _check_cluster(cluster: Tensor, level: int, num_nodes: int, num_clusters: in
     empty = cluster.bincount(minlength=num_clusters) == 0
     if empty.any():
         raise ValueError(f"Node {first_true(empty)} of level {level + 1} has no child")
+
+
+def _check_graphs(cluster: Tensor, level: int, sizes: Tensor) -> None:
+    below, above = (torch.repeat_interleave(sizes[:, n]) for n in (level, level + 1))
+    if not torch.equal(above.index_select(0, cluster.long()), below):
+        raise ValueError(f"By 'sizes', a cluster of level {level} joins nodes of different graphs")
 
 
 torch.serialization.add_safe_globals([Hierarchy])

@@ -44,6 +44,8 @@ class MNIST(Dataset):
         images, labels = _read_idx(self.raw_paths[0], 3), _read_idx(self.raw_paths[1], 1)
         if len(images) != len(labels):
             raise ValueError(f"{self.raw_dir} has {len(images)} images for {len(labels)} labels")
+        if (labels >= self.num_classes).any():
+            raise ValueError(f"{self.raw_paths[1]} is damaged: it has label {int(labels.max())}")
         self._x, self._y = images.flatten(1).unsqueeze(2) / 255, labels.long()
         self._selection: tuple[object, Tensor, Tensor] = None, self._x, self._y
         self.graph = grid_graph(images.size(1), images.size(2), k)

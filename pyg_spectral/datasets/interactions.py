@@ -87,6 +87,8 @@ class LastFM(InteractionDataset):
                 tables.append(
                     np.loadtxt(path, np.int64, usecols=(0, 1), ndmin=2, encoding="utf-8-sig")
                 )
+                if len(tables[-1]) == 0:
+                    raise ValueError("the file is empty")
             except ValueError as error:
                 raise ValueError(f"{path}: {error}") from error
         ids = [np.unique(column) for column in np.concatenate(tables).T]

@@ -28,14 +28,18 @@ def check_share(value: float, name: str) -> float:
 
 
 def check_integers(index: Tensor, name: str) -> None:
-    if index.is_floating_point() or index.is_complex() or index.dtype == torch.bool:
-        raise ValueError(f"'{name}' must hold integers (got {index.dtype})")
+    if not isinstance(index, Tensor) or index.layout != torch.strided:
+        raise TypeError(f"'{name}' must be a dense tensor of integers")
+    if index.dtype not in [torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8]:
+        raise ValueError(f"'{name}' must hold integers, such as torch.int64 (got {index.dtype})")
 
 
 def check_edge_shape(edge_index: Tensor, name: str = "edge_index") -> None:
+    check_integers(edge_index, name)
     if edge_index.dim() != 2 or edge_index.size(0) != 2:
         raise ValueError(f"'{name}' must have shape [2, E] (got {list(edge_index.shape)})")
-    check_integers(edge_index, name)
+    if values_are_readable() and edge_index.size(1) > 2147483646:  # TorchScript sees no constant.
+        raise ValueError(f"'{name}' has {edge_index.size(1)} columns, but the limit is 2^31 - 2")
 
 
 def check_range(
@@ -79,8 +83,8 @@ def checked_weight(edge_index: Tensor, edge_weight: Tensor) -> Tensor:
             f"'edge_weight' must hold one number for each of the {num_edges} edges "
             f"(got shape {list(edge_weight.shape)})"
         )
-    if edge_weight.is_complex():
-        raise ValueError("'edge_weight' must be real")
+    if edge_weight.is_complex() or edge_weight.layout != torch.strided:
+        raise ValueError("'edge_weight' must be real and dense")
     check_device(edge_weight, edge_index, "edge_weight")
     if values_are_readable() and not all_finite(edge_weight):
         edge = first_true(~edge_weight.isfinite())
@@ -112,18 +116,26 @@ def check_channels(x: Tensor, count: int) -> None:
 
 def count_graphs(batch: Tensor, num_nodes: int) -> int:
     """Check a batch vector and return its number of graphs, or a bound where it is unreadable."""
+    check_integers(batch, "batch")
     if batch.dim() != 1 or batch.size(0) != num_nodes:
         raise ValueError(
             f"'batch' must name a graph for each of the {num_nodes} nodes "
             f"(got shape {list(batch.shape)})"
         )
-    check_integers(batch, "batch")
     if num_nodes == 0 or not values_are_readable():
         return num_nodes
     low, high = torch.aminmax(batch)
-    if int(low) < 0 or int(high) >= 1 << 27:
+    limit = 100 * num_nodes + 100_000  # Graphs without nodes take memory too.
+    if int(low) < 0 or int(high) >= limit:
         culprit = int(low) if int(low) < 0 else int(high)
         raise IndexError(
-            f"'batch' holds index {culprit}, but graphs are numbered from 0 to 2^27 - 1"
+            f"'batch' holds index {culprit}, but the graphs of {num_nodes} nodes are numbered "
+            f"from 0 to at most {limit - 1}"
         )
     return int(high) + 1
+
+
+def check_separate(edge_index: Tensor, batch: Tensor) -> None:
+    """Check that no edge of a checked graph joins two graphs of a checked batch."""
+    if values_are_readable() and not torch.equal(*batch[edge_index]):
+        raise ValueError("An edge joins two different graphs of 'batch'")

@@ -126,14 +126,16 @@ def _read_matrix(matrix: Tensor) -> tuple[Tensor, Tensor]:
         return matrix.indices().flip(0), matrix.values()
     if matrix.layout == torch.sparse_csr:
         source = matrix.col_indices()
-        target = _expand(matrix.crow_indices(), source.numel())
+        target = _expand(matrix.crow_indices(), matrix.size(0), source.numel())
     else:
         target = matrix.row_indices()
-        source = _expand(matrix.ccol_indices(), target.numel())
+        source = _expand(matrix.ccol_indices(), matrix.size(1), target.numel())
     return torch.stack([source, target]), matrix.values()
 
 
-def _expand(offsets: Tensor, num_entries: int) -> Tensor:
+def _expand(offsets: Tensor, count: int, num_entries: int) -> Tensor:
+    if offsets.numel() != count + 1:
+        raise ValueError(f"The matrix needs {count + 1} offsets (got {offsets.numel()})")
     counts = offsets.diff()
     if values_are_readable() and (
         int(offsets[0]) != 0 or int(offsets[-1]) != num_entries or bool((counts < 0).any())

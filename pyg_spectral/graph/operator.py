@@ -13,6 +13,7 @@ from pyg_spectral.graph.checks import (
     check_count,
     checked_weight,
 )
+from pyg_spectral.graph.limits import inferred_count
 from pyg_spectral.graph.matrix import SparseMatrix
 from pyg_spectral.graph.modes import lasting, needs_grad
 from pyg_spectral.graph.normalization import (
@@ -246,6 +247,5 @@ def _size(
     elif declared[0] is not None and declared[1] is not None:
         sources, targets = declared[0], declared[1]
     else:
-        seen = max(int(edges.max()) + 1, 0) if edges.numel() > 0 else 0
-        sources = targets = declared[0] or declared[1] or seen
+        sources = targets = declared[0] or declared[1] or inferred_count(edges, "num_nodes")
     return check_count(sources, "num_nodes"), check_count(targets, "num_nodes")

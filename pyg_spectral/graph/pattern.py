@@ -6,6 +6,7 @@ from torch import Tensor
 from pyg_spectral import kernels
 from pyg_spectral.graph.checks import check_count, check_range
 from pyg_spectral.graph.formats import check_bounds
+from pyg_spectral.graph.limits import check_nodes
 from pyg_spectral.graph.modes import lasting
 from pyg_spectral.graph.normalization import with_loops
 from pyg_spectral.kernels import Rows
@@ -37,6 +38,7 @@ class Pattern:
     def __init__(self, edge_index: Tensor, size: tuple[int, int], is_checked: bool = False) -> None:
         size = check_count(size[0], "num_nodes"), check_count(size[1], "num_nodes")
         check_count(edge_index.size(1), "the number of edges")
+        check_nodes(max(size), edge_index.device)
         self._may_wait = not is_checked or kernels.is_on_host(edge_index)
         if self._may_wait:
             check_bounds(edge_index, size, always=True)

@@ -9,6 +9,7 @@ from torch import Tensor
 from torch_geometric import metrics
 
 from pyg_spectral.graph.checks import check_count
+from pyg_spectral.graph.limits import check_memory
 from pyg_spectral.ranks import ALONE, Ranks
 from pyg_spectral.recommend.ids import Ids
 from pyg_spectral.recommend.interactions import Interactions, as_interactions
@@ -78,6 +79,8 @@ class HeldOut:
             count = len(users[~known].unique())
             warnings.warn(f"Left out {count:,} users without a training pair", stacklevel=3)
         self.users, rows = users[known].unique(return_inverse=True)
+        longest = max(self.cutoffs)
+        check_memory(64 * len(self.users) * longest, f"Metrics at k = {longest:,}", rows.device)
         self.truth = torch.stack([rows, items[known]])
         self.seen = train.pairs_of(self.users)
         self._user_ids = train.user_ids

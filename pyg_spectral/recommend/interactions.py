@@ -91,6 +91,9 @@ class Interactions:
         """Like `from_ids`, for columns given as distinct ids and each row's place there, or -1."""
         if len(users[1]) != len(items[1]):
             raise ValueError(f"There are {len(users[1])} users for {len(items[1])} items")
+        for side, (ids, codes) in (("user", users), ("item", items)):
+            if codes.max(initial=-1) >= len(ids):
+                raise IndexError(f"There are {len(ids)} {side} ids, but code {codes.max()}")
         kept = (users[1] >= 0) & (items[1] >= 0)
         time = None if time is None else as_times(time, len(kept), kept)
         data = cls._renumbered(np.stack([users[1][kept], items[1][kept]]), users[0], items[0], time)
@@ -218,6 +221,10 @@ class Interactions:
     def select(self, mask: Tensor | np.ndarray) -> "Interactions":
         """Return the pairs that a boolean mask marks, with the same users, items and numbering."""
         mask = np.asarray(mask)
+        if mask.dtype != bool or mask.shape != (len(self),):
+            raise ValueError(
+                f"'mask' must be {len(self):,} booleans (got {mask.shape}, {mask.dtype})"
+            )
         time = None if self.time is None else self.time[mask]
         return Interactions(self.pairs[:, mask], None, None, self.user_ids, self.item_ids, time)
 

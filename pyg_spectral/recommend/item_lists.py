@@ -5,10 +5,12 @@ import re
 from pathlib import Path
 
 import numpy as np
+import torch
 
+from pyg_spectral.graph.limits import inferred_count
 from pyg_spectral.recommend.interactions import Interactions
 
-_STRAY = re.compile(r"[^\s0-9]|[0-9]{11}")
+_STRAY = re.compile(r"[^\s0-9]|[0-9]{11}", re.ASCII)
 
 
 def read_item_lists(
@@ -36,4 +38,9 @@ def read_item_lists(
             "use read_interactions; otherwise pass 'num_items'"
         )
     pairs = np.stack([users.repeat([len(line) - 1 for line in lines]), items])
-    return Interactions(pairs, int(users.max()) + 1 if num_users is None else num_users, num_items)
+    try:
+        if num_users is None:
+            num_users = inferred_count(torch.from_numpy(users), "num_users")
+        return Interactions(pairs, num_users, num_items)
+    except (ValueError, IndexError) as error:
+        raise type(error)(f"{path}: {error}") from error

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from pyg_spectral.graph.checks import check_count
+from pyg_spectral.graph.limits import check_memory
 from pyg_spectral.recommend.interactions import Interactions, as_interactions
 
 
@@ -60,6 +61,8 @@ class TripleSampler:
         `ordered` sorts the triples by user, which is faster to draw and to use as one batch.
         """
         shape = (2 + self.num_negatives, check_count(count, "count"))
+        cause = f"{count:,} triples with {self.num_negatives:,} negatives"
+        check_memory(40 * shape[0] * count, cause, self._pool.device)
         draws = torch.randint(1 << 62, shape, generator=self.generator, device=self._pool.device)
         users = self._pool.index_select(0, draws[0] % len(self._pool))
         users = users.sort().values if ordered else users

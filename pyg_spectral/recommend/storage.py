@@ -3,6 +3,7 @@
 import contextlib
 import os
 import uuid
+import zipfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -28,13 +29,17 @@ def replacing(path: str | os.PathLike) -> Iterator[Path]:
 
 
 def save(path: str | os.PathLike, kind: str, content: dict[str, Any]) -> None:
-    with replacing(path) as partial, partial.open("wb") as file:
-        torch.save({"kind": kind, "format": _FORMAT, **content}, file)
+    with replacing(path) as partial:  # Through an open file, Ctrl-C would become a RuntimeError.
+        torch.save({"kind": kind, "format": _FORMAT, **content}, partial)
 
 
 def load(path: str | os.PathLike, kind: str) -> dict[str, Any]:
     with open(path, "rb") as file:
         try:
+            with zipfile.ZipFile(file) as archive:  # torch writes checksums, but reads none.
+                if any(part.CRC for part in archive.infolist()) and archive.testzip():
+                    raise zipfile.BadZipFile("a checksum is wrong")
+            file.seek(0)
             content = torch.load(file, map_location="cpu", weights_only=True)
         except Exception as error:  # Damage shows as almost any kind of error.
             raise ValueError(f"{path} is damaged, or is not a {kind} file") from error

@@ -9,6 +9,7 @@ import gzip
 import os
 import re
 import tempfile
+import zlib
 from pathlib import Path
 from typing import Any
 
@@ -74,9 +75,13 @@ def read_interactions(
                     sep = sep or ("\t" if ".tsv" in path.name.lower() else None)
                     columns = load_text(database, text, wanted, sep, header, quote, escape or quote)
                 return _interactions(database, columns, time_format)
-            except (ValueError, EOFError, gzip.BadGzipFile, duckdb.Error) as error:
+            except (ValueError, EOFError, gzip.BadGzipFile, zlib.error, duckdb.Error) as error:
                 cause = re.split(r"\n+(?:Possible|The search space|LINE)", str(error))[0]
                 raise ValueError(f"{path}: {cause}") from error
+            except RuntimeError as error:
+                if str(error) == "Query interrupted":  # DuckDB's word for Ctrl-C
+                    raise KeyboardInterrupt from None
+                raise
 
 
 def _load_parquet(database: Any, path: Path, wanted: dict[str, str | int]) -> list[int]:

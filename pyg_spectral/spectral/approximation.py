@@ -42,13 +42,9 @@ def approximate(
 ) -> Tensor:
     """Return `[K]` or `[R, K]` coefficients for eigenvalues from 0 to `bound`."""
     if K is None:
-        K = (
-            _USUAL_TERMS
-            if jackson
-            else _enough_terms(_sample(response, 4 * _MAX_TERMS, bound, like))
-        )
+        K = _USUAL_TERMS if jackson else _enough_terms(response, bound, like)
     K = check_count(K, "K", 1, _MAX_TERMS)
-    gains = _sample(response, max(8 * K, 512), bound, like)
+    gains = _sample(response, chebyshev_nodes(max(8 * K, 512)), bound, like)
     series = fit_series(gains, K)
     if not jackson:
         return series
@@ -77,20 +73,20 @@ def inverse_energy(series: Tensor) -> tuple[Tensor, float]:
 
 
 def _sample(
-    response: Response | Sequence[Response], count: int, bound: float, like: Tensor
+    response: Response | Sequence[Response], points: Tensor, bound: float, like: Tensor
 ) -> Tensor:
     if not callable(response):
         if not isinstance(response, Sequence) or isinstance(response, str) or len(response) == 0:
             raise TypeError(f"'response' must be a function or a list of them (got {response!r})")
-        return torch.vstack([_sample(one, count, bound, like) for one in response])
-    eigenvalues = ((chebyshev_nodes(count) + 1) * bound / 2).to(like)
+        return torch.vstack([_sample(one, points, bound, like) for one in response])
+    eigenvalues = ((points + 1) * bound / 2).to(like)
     given = eigenvalues.clone()
     gains = response(given, bound) if isinstance(response, Bank) else response(given)
     if callable(gains):
         raise TypeError("'response' returned a function; call it first, as in responses.heat(1.0)")
     gains = torch.as_tensor(gains)
     gains = gains.expand_as(eigenvalues) if gains.dim() == 0 else gains
-    if gains.dim() > 2 or gains.size(-1) != count or gains.is_complex():
+    if gains.dim() > 2 or gains.size(-1) != len(points) or gains.is_complex():
         raise ValueError(
             f"A response must give a real gain for each eigenvalue (got {list(gains.shape)})"
         )
@@ -100,13 +96,13 @@ def _sample(
     return gains.to(like)
 
 
-def _enough_terms(gains: Tensor) -> int:
+def _enough_terms(response: Response | Sequence[Response], bound: float, like: Tensor) -> int:
+    gains = _sample(response, chebyshev_nodes(4 * _MAX_TERMS), bound, like)
     count = _terms_for(gains, _TOLERANCE)
-    if count > _MAX_TERMS:
+    if count > _MAX_TERMS or not gains.any():  # All of a narrow response may lie between the nodes.
         warnings.warn(
             f"The response has a jump, or is too sharp for {_MAX_TERMS} terms, so {_USUAL_TERMS} "
-            "give "
-            "only a rough filter. Pass 'K', and for a jump jackson=True",
+            "give only a rough filter. Pass 'K', and for a jump jackson=True",
             stacklevel=6,
         )
         return _USUAL_TERMS

@@ -1,6 +1,7 @@
 """The largest eigenvalue of a Laplacian, rounded up: Chebyshev terms explode beyond it."""
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
 import torch
@@ -11,7 +12,7 @@ from torch import Tensor
 from torch_geometric.typing import OptTensor
 
 from pyg_spectral.graph import Graph, GraphOperator, host
-from pyg_spectral.graph.checks import count_graphs
+from pyg_spectral.graph.checks import check_separate, count_graphs
 from pyg_spectral.graph.normalization import (
     DEFAULT_NORMALIZATION,
     check_normalization,
@@ -43,7 +44,7 @@ def lambda_max(
         tensor(30.0000)
     """
     check_normalization(normalization)
-    if num_nodes is None and batch is not None:
+    if num_nodes is None and isinstance(batch, Tensor):
         num_nodes = batch.numel()
     graph = GraphOperator(edge_index, edge_weight, num_nodes)
     edges, weight = graph.pattern.edge_index.cpu(), graph.weights().detach().cpu()
@@ -54,23 +55,23 @@ def lambda_max(
     if batch is None:
         values = torch.tensor(_largest(laplacian, normalization, signed), dtype=torch.float64)
     else:
-        blocks = _split(laplacian, edges, batch.cpu())
-        largest = [_largest(block, normalization, signed) for block in blocks]
-        values = torch.tensor(largest, dtype=torch.float64)
+        values = torch.zeros(count_graphs(batch, graph.num_nodes), dtype=torch.float64)
+        check_separate(edges, batch.cpu())
+        for index, block in _blocks(laplacian, batch.cpu()):
+            values[index] = _largest(block, normalization, signed)
     rounded = values.to(weight.dtype)
     above = torch.nextafter(rounded, rounded.new_tensor(math.inf))
     return torch.where(rounded < values, above, rounded).to(graph.device)
 
 
-def _split(laplacian: csr_array, edges: Tensor, batch: Tensor) -> list[csr_array]:
-    num_graphs = count_graphs(batch, laplacian.shape[0])
-    if not torch.equal(batch[edges[0]], batch[edges[1]]):
-        raise ValueError("An edge joins two different graphs of 'batch'")
-    order = batch.argsort(stable=True).numpy()
-    laplacian = laplacian[order][:, order]
-    sizes = batch.bincount(minlength=num_graphs).tolist()
-    ends = np.cumsum(sizes)
-    return [laplacian[end - n : end, end - n : end] for n, end in zip(sizes, ends, strict=True)]
+def _blocks(laplacian: csr_array, batch: Tensor) -> Iterator[tuple[int, csr_array]]:
+    """Yield the number and the Laplacian of each graph that has nodes."""
+    graphs, order = batch.sort(stable=True)
+    laplacian, end = laplacian[order.numpy()][:, order.numpy()], 0
+    present, sizes = graphs.unique_consecutive(return_counts=True)
+    for index, size in zip(present.tolist(), sizes.tolist(), strict=True):
+        end += size
+        yield index, laplacian[end - size : end, end - size : end]
 
 
 def _largest(laplacian: csr_array, normalization: str | None, signed: bool) -> float:

@@ -17,6 +17,7 @@ from pyg_spectral import kernels
 from pyg_spectral.graph import Graph, Matrix, SparseMatrix, host
 from pyg_spectral.graph.blocks import on_blocks
 from pyg_spectral.graph.checks import check_count
+from pyg_spectral.graph.limits import check_memory
 from pyg_spectral.graph.lookup import operator_for
 from pyg_spectral.graph.modes import widened, working_dtype
 from pyg_spectral.graph.normalization import DEFAULT_NORMALIZATION, check_normalization
@@ -133,6 +134,7 @@ class _Terms(Primitive):
 
     @staticmethod
     def run(matrix: SparseMatrix, x: Tensor, K: int, by_term: bool) -> Tensor:
+        check_memory(K * x.nbytes, f"{K} terms of this signal", x.device)
         terms = kernels.empty(_terms_shape(x, K, by_term), x)
         first, *rest = terms.unbind(0 if by_term else 2)
         first.copy_(x)

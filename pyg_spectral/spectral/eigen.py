@@ -21,14 +21,16 @@ def lowest_eigenpairs(laplacian: csr_array, k: int, signed: bool) -> tuple[Tenso
     # Each component has a zero eigenvalue of its own, and one solver would find only some.
     _, labels = connected_components(laplacian, directed=False)
     order = np.argsort(labels, kind="stable")
-    laplacian, found, start = laplacian[order][:, order], [], 0
-    for end in np.bincount(labels).cumsum():
-        block = laplacian[start:end, start:end]
+    laplacian, found = laplacian[order][:, order], []
+    sizes = np.bincount(labels)
+    ends = sizes.cumsum()
+    alone = ends[sizes == 1] - 1  # These may be millions, and only the k lowest can count.
+    alone = alone[np.argsort(laplacian.diagonal()[alone], kind="stable")[:k]]
+    wanted = (sizes > 1) | np.isin(ends - 1, alone)
+    for end, size in zip(ends[wanted], sizes[wanted], strict=True):
+        block, nodes = laplacian[end - size : end, end - size : end], order[end - size : end]
         values, vectors = _dense(block, k) if _suits_dense(block, k) else _sparse(block, k, signed)
-        found += [
-            (value, order[start:end], vectors[:, i]) for i, value in enumerate(values.tolist())
-        ]
-        start = end
+        found += [(value, nodes, vectors[:, i]) for i, value in enumerate(values.tolist())]
     found = sorted(found, key=lambda pair: pair[0])[:k]
     vectors = torch.zeros(len(order), k, dtype=torch.float64, device="cpu")
     for column, (_, nodes, vector) in enumerate(found):

@@ -7,7 +7,8 @@ from torch import Tensor
 from torch_geometric.typing import OptTensor
 
 from pyg_spectral.graph import Graph, Operator
-from pyg_spectral.graph.checks import check_count, check_device, count_graphs
+from pyg_spectral.graph.checks import check_count, check_device, check_separate, count_graphs
+from pyg_spectral.graph.limits import check_memory
 from pyg_spectral.graph.lookup import operator_for
 from pyg_spectral.graph.modes import values_are_readable, widened, working_dtype
 from pyg_spectral.graph.normalization import (
@@ -72,14 +73,14 @@ def _packing(
     count_graphs(batch, graph.size[0])
     edges = graph.edge_index
     check_device(batch, edges, "batch")
-    batch = batch.long()
-    if values_are_readable() and not torch.equal(batch[edges[0]], batch[edges[1]]):
-        raise ValueError("An edge joins two different graphs of 'batch'")
+    check_separate(edges, batch)
+    batch = batch.unique(return_inverse=True)[1]  # A graph without nodes needs no row.
     sizes = batch.bincount()
     place = batch.argsort(stable=True).argsort() - (sizes.cumsum(0) - sizes)[batch]
+    longest = int(sizes.max())
 
     def pack(columns: Tensor) -> Tensor:
-        padded = columns.new_zeros(sizes.size(0), int(sizes.max()), columns.size(1))
+        padded = columns.new_zeros(sizes.size(0), longest, columns.size(1))
         return padded.index_put((batch, place), columns).mT
 
     return pack, lambda rows: rows.mT[batch, place]
@@ -91,6 +92,8 @@ def _ritz_parts(apply: Callable[[Tensor], Tensor], x: Tensor, K: int) -> Tensor:
     peak = x.detach().abs().amax(-1, keepdim=True)
     peak = torch.where(peak > 0, peak, 1)
     vector, length, alive = _unit(x / peak, 0)
+    if values_are_readable():
+        check_memory(2 * K * x.nbytes, f"{K} Lanczos vectors of shape {list(x.shape)}", x.device)
     basis, diagonal, beside = vector.unsqueeze(-2), [], []
     for step in range(K):
         image = apply(vector)

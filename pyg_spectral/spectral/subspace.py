@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from pyg_spectral.graph import SparseMatrix
+from pyg_spectral.graph.limits import check_memory
 from pyg_spectral.graph.products import multiply
 from pyg_spectral.spectral.dense import matmul
 
@@ -19,6 +20,7 @@ def leading_right_vectors(matrix: SparseMatrix, rank: int, steps: int = 24) -> T
     """
     size = matrix.t().num_rows
     width = min(16 * math.ceil(1.25 * rank / 16), size, matrix.num_rows + 16)
+    check_memory(8 * width * (size + matrix.num_rows), f"Rank {rank:,}", matrix.values.device)
     start = torch.randn(size, width, generator=torch.Generator().manual_seed(0))
     basis, stride = start.to(matrix.values), 1
     while steps > 0:

@@ -3,7 +3,7 @@ from torch_geometric.data import Batch, Data
 from pyg_spectral.coarsening import CoarsenedData, coarsen
 from pyg_spectral.coarsening.data import weights_of
 from pyg_spectral.coarsening.hierarchy import MAX_LEVELS
-from pyg_spectral.graph.checks import check_count
+from pyg_spectral.graph.checks import check_count, check_separate, count_graphs
 from pyg_spectral.transforms.base import Transform, graph_of
 
 
@@ -37,5 +37,8 @@ class Coarsen(Transform):
                 "from pyg_spectral.CoarsenedData"
             )
         hierarchy = coarsen(graph, weights_of(data), self.levels, data.num_nodes, self.seed)
+        if data.batch is not None:
+            count_graphs(data.batch, hierarchy.sizes[0])
+            check_separate(hierarchy.graph(0)[0], data.batch)
         kind = type(data) if isinstance(data, CoarsenedData) else CoarsenedData
         return kind.from_hierarchy(data.to_dict(), hierarchy)

@@ -50,6 +50,7 @@ class GridKNN(Transform):
         if data.batch is not None:
             raise ValueError("GridKNN takes one image at a time, not a batch")
         image = self._as_channels(image)
+        check_count(image.size(1) * image.size(2), "the number of pixels", most=1 << 27)
         x = image.flatten(1).t().contiguous()
         data.x = x if x.is_floating_point() else x.to(torch.get_default_dtype())
         del data["image"]

@@ -6,6 +6,7 @@ from torch import Tensor
 from pyg_spectral import kernels
 from pyg_spectral.graph.checks import check_count, check_edge_shape, check_range
 from pyg_spectral.graph.formats import plain
+from pyg_spectral.graph.limits import check_nodes, inferred_count
 from pyg_spectral.graph.normalization import with_loops
 
 
@@ -55,10 +56,10 @@ def count_sides(
         plain(pairs), (num_users, num_items), ("users", "items"), strict=True
     ):
         if count is None:
-            count = max(int(ids.max()) + 1, 0) if len(ids) > 0 else 0
+            count = inferred_count(ids, f"num_{side}")
         counts.append(check_count(count, f"num_{side}"))
         check_range(ids, counts[-1], name, side)
-    check_count(sum(counts), "num_users + num_items")
+    check_nodes(check_count(sum(counts), "num_users + num_items"), pairs.device)
     return counts[0], counts[1]
 
 

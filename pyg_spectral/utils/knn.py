@@ -10,6 +10,7 @@ from torch_geometric.typing import OptTensor
 
 from pyg_spectral.graph import host
 from pyg_spectral.graph.checks import all_finite, check_count, count_graphs, first_true
+from pyg_spectral.graph.limits import check_memory
 from pyg_spectral.utils.neighbors import Metric, nearest_neighbors
 
 
@@ -54,7 +55,7 @@ def knn_graph(
     k = min(k, int(sizes.max(initial=1)) - 1)
     if k == 0:
         return like.new_empty((2, 0), dtype=torch.long), like
-    check_count(2 * k * num_nodes, "2 k N, the bound on the edge count,")
+    _check_size(num_nodes, k)
 
     points = host.to_array(pos.detach().cpu().double())
     distance, neighbor = nearest_neighbors(points, k, graph_of, metric, options, approximate)
@@ -97,8 +98,13 @@ def grid_positions(height: int, width: int | None = None) -> Tensor:
     """Return each pixel's (row, column). Whole numbers keep equal distances exactly equal."""
     height = check_count(height, "height", least=1)
     width = height if width is None else check_count(width, "width", least=1)
-    check_count(height * width, "height * width", most=1 << 27)
+    _check_size(check_count(height * width, "height * width", most=1 << 27), 1)
     return torch.cartesian_prod(torch.arange(height), torch.arange(width))
+
+
+def _check_size(num_points: int, k: int) -> None:
+    check_count(2 * k * num_points, "2 k N, the bound on the edge count,")
+    check_memory((60 * k + 100) * num_points, f"{k:,} neighbours of {num_points:,} points")
 
 
 def _checked_points(pos: Tensor) -> Tensor:
@@ -107,6 +113,7 @@ def _checked_points(pos: Tensor) -> Tensor:
     pos = pos.unsqueeze(1) if pos.dim() == 1 else pos
     if pos.dim() != 2 or pos.size(1) == 0:
         raise ValueError(f"'pos' must have shape [N, D] (got {list(pos.shape)})")
+    _check_size(len(pos), 1)
     if not all_finite(pos):
         raise ValueError(f"Point {first_true(~pos.isfinite())} has a NaN or infinite coordinate")
     return pos

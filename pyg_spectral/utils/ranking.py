@@ -1,5 +1,6 @@
 """Exact top-k ranking in bounded memory."""
 
+import math
 from typing import Any
 
 import torch
@@ -8,7 +9,8 @@ from torch import Tensor
 from torch_geometric.typing import OptTensor
 
 from pyg_spectral import kernels
-from pyg_spectral.graph.checks import all_finite, check_count, check_index_vector, first_true
+from pyg_spectral.graph.checks import check_count, check_index_vector, first_true
+from pyg_spectral.graph.limits import check_memory
 from pyg_spectral.graph.modes import widened
 from pyg_spectral.ranks import Ranks
 from pyg_spectral.utils.bipartite import count_sides, pair_keys
@@ -33,6 +35,7 @@ class Ranking:
     ) -> None:
         self.k = check_count(k, "k", least=1)
         check_count(size[0] * self.k, "users times k", most=_MAX_RESULTS)
+        check_memory(24 * size[0] * self.k, f"{size[0]:,} lists of {self.k:,}", like.device)
         shape = size[0], max(min(self.k, len(items)), 1)
         self._best = like.new_full(shape, -torch.inf), items.new_full(shape, -1)
         self._items, self._seen = items, _seen_columns(size, items, exclude)
@@ -161,10 +164,16 @@ def _checked_embeddings(users: Tensor, items: Tensor) -> tuple[Tensor, Tensor]:
             f"The embeddings must be [users, D] and [items, D] (got {list(users.shape)} and "
             f"{list(items.shape)})"
         )
+    check_count(len(users) + len(items), "the number of users and items")
+    largest = []
     for side, table in (("User", users), ("Item", items)):
-        if not all_finite(table):
-            raise ValueError(
-                f"{side} {first_true(~table.isfinite())} has a NaN or infinite embedding"
-            )
+        low, high = map(float, table.aminmax()) if table.numel() > 0 else (0, 0)
+        if not -math.inf < low <= high < math.inf:
+            culprit = first_true(~table.isfinite())
+            raise ValueError(f"{side} {culprit} has a NaN or infinite embedding")
+        largest.append(max(-low, high))
     dtype = torch.promote_types(users.dtype, items.dtype)
-    return widened(users.detach().to(dtype)), widened(items.detach().to(dtype))
+    users, items = widened(users.detach().to(dtype)), widened(items.detach().to(dtype))
+    if users.size(1) * largest[0] * largest[1] > torch.finfo(users.dtype).max:
+        raise ValueError(f"Scores would overflow, since the embeddings reach {max(largest):g}")
+    return users, items

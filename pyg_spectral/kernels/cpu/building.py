@@ -77,16 +77,26 @@ def match_greedily(
     return cluster
 
 
-@kernel
 def contract(
     offsets: Array, columns: Array, values: Array, cluster: Array, size: int
 ) -> tuple[Array, Array, Array]:
     """Sum the entries between different clusters of one or two nodes. Rows come out unsorted."""
+    # Made here, since Ctrl-C in a kernel that returns several arrays becomes a SystemError.
+    out = np.empty_like(values), np.empty(len(columns) + 1, np.int32), np.zeros(size + 1, np.int32)
+    _contract(offsets, columns, values, cluster, out)
+    return out[0][: out[2][-1]], out[1][: out[2][-1]], out[2]
+
+
+@kernel
+def _contract(
+    offsets: Array, columns: Array, values: Array, cluster: Array, out: tuple[Array, Array, Array]
+) -> None:
+    new_values, new_columns, new_offsets = out
+    size = len(new_offsets) - 1
     members = np.full((size, 2), -1, np.int32)
     for node in range(len(cluster)):
         members[cluster[node], int(members[cluster[node], 0] >= 0)] = node
-    new_offsets, seen_by = np.zeros(size + 1, np.int32), np.full(size, -1, np.int32)
-    new_columns, new_values = np.empty(len(columns) + 1, np.int32), np.empty_like(values)
+    seen_by = np.full(size, -1, np.int32)
     sums, end = np.zeros(size), 0
     for row in range(size):
         ahead = offsets[members[min(row + 8, size - 1), 1]]
@@ -105,7 +115,6 @@ def contract(
             column = uint64(new_columns[slot])
             new_values[slot], sums[column] = sums[column], 0
         new_offsets[row + 1], sums[row] = end, 0
-    return new_values[:end], new_columns[:end], new_offsets
 
 
 @kernel

@@ -73,22 +73,33 @@ def _counting_sort(
 def select_rows(
     offsets: Tensor, columns: Tensor, values: Tensor, rows: Tensor
 ) -> tuple[Tensor, Tensor, Tensor]:
-    arrays = _select_rows(offsets.numpy(), columns.numpy(), values.numpy(), as_array(rows))
-    return torch.from_numpy(arrays[0]), torch.from_numpy(arrays[1]), torch.from_numpy(arrays[2])
+    new_offsets = offsets.new_zeros(len(rows) + 1)
+    matrix = offsets.numpy(), columns.numpy(), values.numpy(), as_array(rows), new_offsets.numpy()
+    _count_rows(matrix[0], *matrix[3:])
+    count = int(matrix[-1][-1])
+    places, new_values = empty((2, count), columns), empty((count,), values)
+    _copy_rows(*matrix, places.numpy(), new_values.numpy())
+    return new_offsets, places, new_values
 
 
 @kernel
-def _select_rows(
-    offsets: Array, columns: Array, values: Array, rows: Array
-) -> tuple[Array, Array, Array]:
-    new_offsets = np.zeros(len(rows) + 1, np.int32)
+def _count_rows(offsets: Array, rows: Array, new_offsets: Array) -> None:
     for i, row in enumerate(rows):
         new_offsets[i + 1] = new_offsets[i] + offsets[row + 1] - offsets[row]
-    places = np.empty((2, new_offsets[-1]), np.int32)
-    new_values = np.empty(new_offsets[-1], values.dtype)
+
+
+@kernel
+def _copy_rows(
+    offsets: Array,
+    columns: Array,
+    values: Array,
+    rows: Array,
+    new_offsets: Array,
+    places: Array,
+    new_values: Array,
+) -> None:
     for i, row in enumerate(rows):
         source, target = uint64(offsets[row]), uint64(new_offsets[i])
         for step in range(uint64(new_offsets[i + 1] - new_offsets[i])):
             places[0, target + step], places[1, target + step] = columns[source + step], i
             new_values[target + step] = values[source + step]
-    return new_offsets, places, new_values

@@ -12,6 +12,7 @@ from numba import prange, uint64
 from pyg_spectral.kernels.cpu.runtime import Array, inlined, kernel, launch, share, threaded_kernel
 
 _LEAF = 16
+_BETWEEN_SIGNALS = 1 << 13  # queries; Python sees Ctrl-C only between kernels
 _STACK = 40  # deeper than any tree of int32 points
 
 
@@ -27,17 +28,10 @@ def search(points: Array, kept: Array, graph_of: Array, k: int, p: float) -> tup
     # In the tree's own order, each query finds the last one's nodes still in the cache.
     queries = np.concatenate([ids, np.delete(np.arange(len(points)), kept)])
     distance, index = np.empty((len(points), k)), np.empty((len(points), k), np.int32)
-    args = (
-        by_axis,
-        *tree,
-        points.take(queries, axis=0),
-        queries,
-        graph_of,
-        float(p),
-        distance,
-        index,
-    )
-    launch(_query, _query_threaded, 100 * distance.size, *args)
+    for start in range(0, len(queries), _BETWEEN_SIGNALS):
+        some = queries[start : start + _BETWEEN_SIGNALS]
+        args = by_axis, *tree, points.take(some, axis=0), some, graph_of, float(p), distance, index
+        launch(_query, _query_threaded, 100 * k * len(some), *args)
     return distance, index
 
 
@@ -119,7 +113,7 @@ def _query(
         own, depth = queries[query], 1
         ranges[0, 0], ranges[0, 1] = bounds[graph_of[own]], bounds[graph_of[own] + 1]
         for slot in range(len(near)):
-            near[slot], which[slot] = np.inf, len(queries)
+            near[slot], which[slot] = np.inf, len(distance)
         for d in range(dimensions):
             gaps[0, d] = 0
         while depth > 0:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numba import prange, uint64
+from numba import config, prange, uint64
 from torch import Tensor
 
 from pyg_spectral.kernels.cpu.runtime import (
@@ -29,6 +29,8 @@ def product(
     rows: Rows, values: Tensor, x: Tensor, out: Tensor, scale: float, addends: Sequence[Addend]
 ) -> None:
     blocks, num_rows, width = out.shape
+    if config.BOUNDSCHECK:  # Numba cannot check the raw pointers below.
+        _check_bounds(rows, x, out, addends)
     # An absent addend has coefficient 0 and is never read.
     (y_scale, y), (z_scale, z), *_ = *addends, (0, out), (0, out)
     x, y, z = with_adjacent_channels(x), with_adjacent_channels(y), with_adjacent_channels(z)
@@ -46,6 +48,12 @@ def product(
         blocks,
         width,
     )
+
+
+def _check_bounds(rows: Rows, x: Tensor, out: Tensor, addends: Sequence[Addend]) -> None:
+    inside = ((rows.columns >= 0) & (rows.columns < x.size(1))).all()
+    fits = x.shape[::2] == out.shape[::2] and all(y.shape == out.shape for _, y in addends)
+    assert inside and fits and len(rows.offsets) == out.size(1) + 1, "out of bounds"  # noqa: PT018
 
 
 def _tile(lanes: int) -> Kernel:

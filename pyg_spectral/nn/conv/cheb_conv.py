@@ -7,6 +7,7 @@ from torch_geometric.nn.inits import zeros
 from torch_geometric.typing import Adj, OptTensor
 
 from pyg_spectral.graph.checks import check_count, check_signal
+from pyg_spectral.graph.limits import check_weights
 from pyg_spectral.graph.modes import widened, working_dtype
 from pyg_spectral.graph.normalization import (
     DEFAULT_NORMALIZATION,
@@ -65,10 +66,11 @@ class ChebConv(LaplacianConv):
         super().__init__(normalization, **kwargs)
         self.in_channels = check_count(in_channels, "in_channels", least=-1)
         self.out_channels = check_count(out_channels, "out_channels")
-        self.eigenbasis = eigenbasis
+        self.eigenbasis, K = eigenbasis, check_count(K, "K", least=1, most=MAX_TERMS)
+        check_weights(K, self.in_channels, self.out_channels)
         self.lins: Any = torch.nn.ModuleList(
             Linear(self.in_channels, self.out_channels, bias=False, weight_initializer="glorot")
-            for _ in range(check_count(K, "K", least=1, most=MAX_TERMS))
+            for _ in range(K)
         )
         self.register_parameter(
             "bias", torch.nn.Parameter(torch.empty(self.out_channels)) if bias else None

@@ -6,6 +6,7 @@ from torch_geometric.typing import OptTensor
 
 from pyg_spectral.graph import Graph
 from pyg_spectral.graph.checks import check_count
+from pyg_spectral.graph.limits import check_weights
 from pyg_spectral.graph.normalization import DEFAULT_NORMALIZATION
 from pyg_spectral.spectral.fourier import fourier_basis, fourier_filter
 
@@ -60,6 +61,7 @@ class FourierConv(torch.nn.Module):
         self.register_buffer("eigenvalues", basis[0].to(dtype))
         self.register_buffer("eigenvectors", basis[1].to(dtype))
         shape, device = (self._num_weights(), in_channels, out_channels), basis[0].device
+        check_weights(*shape)
         self.weight = torch.nn.Parameter(torch.empty(shape, device=device))
         self.bias = torch.nn.Parameter(torch.empty(out_channels, device=device)) if bias else None
         self.reset_parameters()

@@ -5,6 +5,7 @@ from torch_geometric.typing import OptTensor
 
 from pyg_spectral.graph import Graph, GraphCache
 from pyg_spectral.graph.checks import check_channels, check_count, check_signal
+from pyg_spectral.graph.limits import check_weights
 from pyg_spectral.graph.lookup import prepare
 from pyg_spectral.graph.normalization import DEFAULT_NORMALIZATION, check_symmetric_normalization
 from pyg_spectral.nn.linear import apply_linear
@@ -49,6 +50,7 @@ class LanczosConv(torch.nn.Module):
             normalization,
         )
         self.K = check_count(K, "K", 1, MAX_STEPS)
+        check_weights(self.K, self.in_channels, self.out_channels)
         width = max(self.K * self.in_channels, -1)
         self.lin = Linear(
             width, out_channels, bias, weight_initializer="glorot", bias_initializer="zeros"

@@ -6,7 +6,8 @@ from torch import Tensor
 from torch_geometric.nn import Linear
 from torch_geometric.typing import Adj, OptTensor
 
-from pyg_spectral.graph.checks import check_share
+from pyg_spectral.graph.checks import check_count, check_share
+from pyg_spectral.graph.limits import check_weights
 from pyg_spectral.nn.conv.lightgcn_conv import LightGCNConv
 from pyg_spectral.nn.dropout import dropout
 from pyg_spectral.nn.linear import apply_linear
@@ -47,7 +48,9 @@ class NGCFConv(LightGCNConv):
     ) -> None:
         super().__init__(**kwargs)
         self._keeps_loops = False
-        self.in_channels, self.out_channels = in_channels, out_channels
+        self.in_channels = check_count(in_channels, "in_channels", least=-1)
+        self.out_channels = check_count(out_channels, "out_channels")
+        check_weights(2, self.in_channels, self.out_channels)
         self.dropout, self.negative_slope = check_share(dropout, "dropout"), negative_slope
         self.lin_sum = Linear(in_channels, out_channels, bias=False, weight_initializer="glorot")
         self.lin_product = Linear(

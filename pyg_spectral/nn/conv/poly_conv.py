@@ -5,6 +5,7 @@ from torch import Tensor
 from torch_geometric.typing import Adj, OptTensor
 
 from pyg_spectral.graph.checks import check_channels, check_count, check_signal
+from pyg_spectral.graph.limits import check_weights
 from pyg_spectral.graph.modes import widened, working_dtype
 from pyg_spectral.nn.conv.base import LaplacianConv
 from pyg_spectral.spectral.bases import basis_matrix
@@ -62,6 +63,7 @@ class PolyConv(LaplacianConv):
         shape = (
             [self.K] if channels is None else [self.K, check_count(channels, "channels", least=1)]
         )
+        check_weights(*shape)
         options = {
             "channels": channels,
             "add_self_loops": add_self_loops,

@@ -12,6 +12,7 @@ from torch_geometric.typing import OptTensor
 from pyg_spectral.graph import Graph, GraphCache, GraphOperator, formats
 from pyg_spectral.graph.checks import check_count, check_edge_shape, check_integers, check_range
 from pyg_spectral.graph.indices import checked_nodes, needed_nodes
+from pyg_spectral.graph.limits import check_weights
 from pyg_spectral.graph.lookup import prepare
 from pyg_spectral.graph.modes import kernels_are_usable, widened
 from pyg_spectral.graph.products import pair_products
@@ -39,6 +40,7 @@ class EmbeddingModel(torch.nn.Module):
         self._graphs = GraphCache()
 
     def _table(self) -> torch.nn.Embedding:
+        check_weights(self.num_nodes, self.embedding_dim)
         return torch.nn.Embedding(self.num_nodes, self.embedding_dim)
 
     def _embed(self, graph: Graph, weight: OptTensor, nodes: OptTensor) -> tuple[Tensor, Tensor]:
@@ -69,7 +71,7 @@ class EmbeddingModel(torch.nn.Module):
     ) -> tuple[Tensor, Tensor, Tensor]:
         """Return the pairs' scores, some initial embeddings, and the pairs as rows of those."""
         check_edge_shape(pairs, "edge_label_index")
-        pairs = checked_nodes(pairs, self.num_nodes, "edge_label_index")
+        pairs = checked_nodes(pairs.long(), self.num_nodes, "edge_label_index")
         if type(self).get_embedding is not EmbeddingModel.get_embedding:
             final, initial = self.get_embedding(edge_index, edge_weight), self.embedding.weight
             ranks = ALONE

@@ -14,6 +14,7 @@ from pyg_spectral.coarsening import CoarsenedData, Hierarchy
 from pyg_spectral.graph import GraphOperator
 from pyg_spectral.graph.blocks import node_major
 from pyg_spectral.graph.checks import check_count, check_share, check_signal
+from pyg_spectral.graph.limits import check_weights
 from pyg_spectral.graph.lookup import prepare
 from pyg_spectral.graph.modes import is_eager, lasting, needs_grad
 from pyg_spectral.nn.conv.cheb_conv import ChebConv
@@ -137,7 +138,10 @@ class ChebNet(nn.Module):
         first = self.widths[-1] * (
             hierarchy.sizes[self.levels[-1]] if self.readout == "flatten" else 1
         )
-        dense = (nn.Linear(*sizes) for sizes in itertools.pairwise([first, *self.dense_sizes]))
+        dense = []
+        for sizes in itertools.pairwise([first, *self.dense_sizes]):
+            check_weights(*sizes)
+            dense.append(nn.Linear(*sizes))
         return convs, biases, nn.ModuleList(dense)
 
     def reset_parameters(self) -> None:

@@ -5,6 +5,7 @@ from torch import Tensor
 from torch_geometric.typing import OptTensor
 
 from pyg_spectral.graph import Graph
+from pyg_spectral.graph.limits import check_weights
 from pyg_spectral.nn.conv.ngcf_conv import NGCFConv
 from pyg_spectral.nn.models.base import EmbeddingModel
 
@@ -28,6 +29,7 @@ class NGCF(EmbeddingModel):
 
     def __init__(self, num_nodes: int, embedding_dim: int, num_layers: int, **kwargs: Any) -> None:
         super().__init__(num_nodes, embedding_dim, num_layers)
+        check_weights(2 * self.num_layers, self.embedding_dim, self.embedding_dim)
         self.convs = torch.nn.ModuleList(
             NGCFConv(embedding_dim, embedding_dim, **kwargs) for _ in range(num_layers)
         )

@@ -6,6 +6,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from pyg_spectral.graph.checks import check_count
+from pyg_spectral.graph.limits import check_weights
 from pyg_spectral.nn.models.lightgcn import LightGCN
 from pyg_spectral.ranks import Ranks
 
@@ -45,7 +46,9 @@ class ShardedLightGCN(LightGCN):
         self.register_state_dict_post_hook(_store_as_shard)
 
     def _table(self) -> torch.nn.Embedding:
-        own = torch.empty(self.num_nodes, self._columns.stop - self._columns.start)
+        shape = self.num_nodes, self._columns.stop - self._columns.start
+        check_weights(*shape)
+        own = torch.empty(shape)
         self._draw(own, 1.0)  # as `Embedding` does, which moves the generator on
         return torch.nn.Embedding.from_pretrained(own, freeze=False)
 

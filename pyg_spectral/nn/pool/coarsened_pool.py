@@ -9,6 +9,7 @@ from torch_geometric.utils import cumsum, scatter
 
 from pyg_spectral.coarsening import CoarsenedData, Hierarchy
 from pyg_spectral.coarsening.data import graph_attributes
+from pyg_spectral.graph.checks import count_graphs
 from pyg_spectral.graph.modes import is_transformed, widened, working_dtype
 from pyg_spectral.graph.pooling import cluster_max
 from pyg_spectral.graph.products import multiply
@@ -92,6 +93,7 @@ class CoarsenedPool(HierarchyLayer):
             pos = data.pos.to(torch.promote_types(data.pos.dtype, torch.float32))
             attributes["pos"] = scatter(pos, cluster, 0, hierarchy.sizes[coarse], "mean")
         if data.batch is not None:
+            count_graphs(data.batch, len(cluster))
             batch = scatter(data.batch, cluster, 0, hierarchy.sizes[coarse], "max")
             num_graphs = len(data.ptr) - 1 if "ptr" in data else 0
             attributes["batch"] = batch
