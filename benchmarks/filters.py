@@ -25,8 +25,8 @@ class Monomials(MessagePassing):
         super().__init__()
         self.weight = nn.Parameter(weight.detach().clone())
 
-    def forward(self, x: Tensor, edge_index: Tensor) -> Tensor:
-        edge_index, norm = gcn_norm(edge_index, None, len(x), add_self_loops=False)
+    def forward(self, x: Tensor, edge_index: Tensor, weight: Tensor | None = None) -> Tensor:
+        edge_index, norm = gcn_norm(edge_index, weight, x.size(-2), False, False, dtype=x.dtype)
         out = self.weight[0] * x
         for weight in self.weight[1:]:
             x = self.propagate(edge_index, x=x, norm=norm)

@@ -31,20 +31,21 @@ def knn(data: Path | None) -> Race:
     return Race(title, lambda: knn_graph(pos, 8)[0], {"torch-cluster": (rival, 2)}, agree)
 
 
-def coarsening(data: Path | None) -> Race:
+def coarsen_on_pyg(edge_index: Tensor, weight: Tensor, num_nodes: int, levels: int) -> list[int]:
     import torch_cluster
 
+    sizes = [num_nodes]
+    for _ in range(levels):
+        cluster = torch_cluster.graclus_cluster(*edge_index, weight, sizes[-1])
+        cluster, representatives = consecutive_cluster(cluster)
+        edge_index, weight = pool_edge(cluster, edge_index, weight)
+        sizes.append(len(representatives))
+    return sizes
+
+
+def coarsening(data: Path | None) -> Race:
     pos = inputs.points()
     graph = knn_graph(pos, 8)
-
-    def rival() -> list[int]:
-        (edge_index, weight), sizes = graph, [len(pos)]
-        for _ in range(4):
-            cluster = torch_cluster.graclus_cluster(*edge_index, weight, sizes[-1])
-            cluster, representatives = consecutive_cluster(cluster)
-            edge_index, weight = pool_edge(cluster, edge_index, weight)
-            sizes.append(len(representatives))
-        return sizes
 
     def agree(ours: list[int], theirs: list[int]) -> None:
         # Both match at random, so only the sizes compare: ours shrinks at least as well.
@@ -52,14 +53,14 @@ def coarsening(data: Path | None) -> Race:
             0.8 * other <= mine <= 1.02 * other for mine, other in zip(ours, theirs, strict=True)
         )
 
-    rivals = {"torch-cluster with pool_edge": (rival, 3)}
+    rivals = {"torch-cluster with pool_edge": (lambda: coarsen_on_pyg(*graph, len(pos), 4), 3)}
     return Race(
         "4 levels of coarsening, that graph", lambda: coarsen(*graph, 4).sizes, rivals, agree
     )
 
 
-def adjacency(data: Path | None) -> Race:
-    name, pairs = inputs.gowalla(data)
+def adjacency(data: Path | None, source=inputs.gowalla) -> Race:
+    name, pairs = source(data)
     users, items = pairs.numpy()
 
     def rival() -> sp.csr_array:

@@ -20,7 +20,10 @@ from pyg_spectral.recommend import evaluate, fit
 def train_on_all_ranks(epochs: int, checkpoint: str | None, cuda: bool) -> None:
     if cuda:
         torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
-    dist.init_process_group("nccl" if cuda else "gloo")
+    # After a restart, torchrun's store still holds the dead workers' addresses.
+    store, rank, size = next(dist.rendezvous("env://"))
+    store = dist.PrefixStore(os.environ.get("TORCHELASTIC_RESTART_COUNT", "0"), store)
+    dist.init_process_group("nccl" if cuda else "gloo", store=store, rank=rank, world_size=size)
     torch.manual_seed(0)
     train, test = generated_interactions().split_by_user(0.2)  # the same on every rank
     model = ShardedLightGCN(train.num_nodes, embedding_dim=64, num_layers=3)

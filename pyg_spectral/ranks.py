@@ -80,16 +80,17 @@ class Ranks:
 
     def by_users(
         self,
-        count: int,
+        users: Tensor,
         exclude: Tensor | None,
         rank_items: Callable[[slice, Tensor | None], tuple[Tensor, Tensor]],
     ) -> tuple[Tensor, Tensor]:
-        """Rank for this rank's share of `count` users, and return all users' scores and items."""
-        own = self.share(count)
+        """Rank for this rank's share of some users, and return all their scores and items."""
+        count, own = len(users), self.share(len(users))
+        if self.size > 1:
+            self.check_same({"users": hash(tuple(users.tolist()))})
         if self.size > 1 and exclude is not None:
-            users, items = exclude[:, (exclude[0] >= own.start) & (exclude[0] < own.stop)]
-            exclude = torch.stack([users - own.start, items])
-        self.check_same({"number of users": count})
+            rows, items = exclude[:, (exclude[0] >= own.start) & (exclude[0] < own.stop)]
+            exclude = torch.stack([rows - own.start, items])
         scores, items = rank_items(own, exclude)
         return self.joined(scores, count, 0), self.joined(items, count, 0)
 

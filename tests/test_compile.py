@@ -147,6 +147,18 @@ def test_export_with_changing_sizes(name, tmp_path):
     assert_close(torch.export.load(tmp_path / "m.pt2").module()(*args), model(*args))
 
 
+def test_an_exported_program_gives_right_gradients_or_none():
+    model, inputs = case("lightgcn-alpha")
+    with torch.no_grad():
+        program = torch.export.export(model, args := inputs(12)).module()
+    assert_same(program, model, *args)
+    program = torch.export.export(LightGCNConv(), (X3, P3, torch.ones(4))).module()
+    with pytest.raises(RuntimeError, match="constant weights"):
+        program(X3, P3, torch.ones(4, requires_grad=True)).sum().backward()
+    with pytest.raises(RuntimeError, match="forward-mode"):
+        torch.func.jvp(lambda x: program(x, P3, torch.ones(4)), (X3,), (X3,))
+
+
 def test_export_of_a_model_that_holds_an_operator():
     class Fixed(torch.nn.Module):
         def __init__(self):
@@ -193,6 +205,8 @@ def test_func_over_weights_and_graphs():
         return conv(x, edges, weight).sin().sum()
 
     assert_close(torch.func.hessian(loss)(weight), torch.autograd.functional.hessian(loss, weight))
+    twice_forward = torch.func.jacfwd(torch.func.jacfwd(loss))
+    assert_close(twice_forward(weight), torch.func.hessian(loss)(weight))
     weights, graphs = torch.stack([weight, weight**2]), torch.stack([edges, edges.flip(0)])
     assert_close(torch.func.vmap(loss)(weights, graphs), torch.stack([*map(loss, weights, graphs)]))
     compiled = torch.compile(torch.func.grad(loss), backend="aot_eager")
@@ -224,6 +238,7 @@ def test_every_operator_passes_opcheck(monkeypatch):
         record(model, inputs(12))
     monkeypatch.setattr(plans, "_eigenbasis_pays", lambda *_: True)
     record(case("chebnet")[0].float(), (torch.randn(3, 16, 1),))
+    recorder.calls[torch.ops.pyg_spectral.dense_product.default] = torch.randn(2, 9, 9).unbind()
 
     assert {call.name().split("::")[1] for call in recorder.calls} == set(torch.ops.pyg_spectral)
     for operator, args in recorder.calls.items():

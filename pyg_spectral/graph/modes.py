@@ -41,7 +41,15 @@ def kernels_are_usable() -> bool:
 
 
 def needs_grad(*tensors: Tensor | None) -> bool:
-    return torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in tensors)
+    # An exported program may be trained later, whatever the mode in which it was made.
+    records = torch.is_grad_enabled() or torch.compiler.is_exporting()
+    return records and any(t is not None and t.requires_grad for t in tensors)
+
+
+def check_no_tangents() -> None:
+    """torch would take an operator that an exported program calls for one with tangent zero."""
+    if forward_ad._current_level >= 0 and forward_ad._is_fwd_grad_enabled():
+        raise RuntimeError("For forward-mode gradients, export layers with fuse = False")
 
 
 def lasting() -> contextlib.AbstractContextManager[None]:

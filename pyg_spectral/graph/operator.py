@@ -81,6 +81,7 @@ class GraphOperator(Matrices[SparseMatrix]):
                 weight = weight.clone(memory_format=torch.contiguous_format)
         self.pattern, self._weight = pattern, weight
         self._derived: list[_Derived] = []
+        self._captured: set[SparseMatrix] = set()  # A CUDA graph replays on their memory.
         state, self.token = dict(self.__dict__), torch.empty(1, device="cpu")
         _states[self.token] = state
 
@@ -211,6 +212,8 @@ class GraphOperator(Matrices[SparseMatrix]):
             return build()
         for known in list(self._derived):
             if known.key == (recipe, dtype) and all(map(same_content, known.inputs, inputs)):
+                if self.edge_index.is_cuda and torch.cuda.is_current_stream_capturing():
+                    self._captured.add(known.matrix)
                 return known.matrix
         with lasting():
             new = _Derived(

@@ -5,8 +5,9 @@ from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
-from pyg_spectral.graph.modes import is_transformed
+from pyg_spectral.graph.modes import check_no_tangents, is_transformed
 from pyg_spectral.graph.traced import MATRIX_SCHEMA, Matrix, TracedMatrix
 
 _FIELDS = len(TracedMatrix._fields)
@@ -91,6 +92,11 @@ def _traced_autograd(primitive: type[Primitive]) -> tuple[Callable[..., Any], Ca
 
     def backward(ctx: Any, *grads: Tensor) -> tuple[Any, ...]:
         (matrix, *kept), needs = _split(_saved(ctx)), ctx.needs_input_grad[_FIELDS:]
+        if matrix.given is None and any(ctx.needs_input_grad[:_FIELDS]):
+            raise RuntimeError(
+                "This program was exported for constant weights and 'lambda_max'; export it with "
+                "ones that require gradients"
+            )
         return *[None] * _FIELDS, *primitive.backward(matrix, needs, kept, *grads)
 
     return setup_context, backward
@@ -100,6 +106,7 @@ def _operator(primitive: type[Primitive]) -> Callable[..., Any]:
     name, signature = primitive.schema.split("(", 1)
 
     def run(*inputs: Any) -> Any:
+        check_no_tangents()
         matrix, *args = _split(inputs)
         with torch.no_grad():
             out = primitive.run(matrix.resolve(), *args)
@@ -134,7 +141,8 @@ def _transformable_function(primitive: type[Primitive]) -> Callable[..., Any]:
         (matrix, one, other), (one_tangent, other_tangent) = _split(_saved(ctx)), tangents[-2:]
         parts = [] if one_tangent is None else [primitive.apply(matrix, one_tangent, other)]
         parts += [] if other_tangent is None else [primitive.apply(matrix, one, other_tangent)]
-        return sum(parts[1:], parts[0])
+        with forward_ad._set_fwd_grad_enabled(True):  # or an outer tangent would be lost
+            return sum(parts[1:], parts[0])
 
     def vmap(info: Any, dims: Sequence[int | None], *inputs: Any) -> tuple[Tensor, int]:
         moved = [x if d is None else x.movedim(d, 0) for x, d in zip(inputs, dims, strict=True)]

@@ -95,12 +95,13 @@ def _pin(
     owner: Tensor, edge_index: Tensor, weight: OptTensor, sources: int, targets: int
 ) -> Tensor:
     """Look a graph up once for a whole pass. The result is an owner that stands for it."""
-    token = torch.zeros(1, device="cpu")
-    _pinned[token] = _found(owner, edge_index, weight, (sources, targets))
+    token = torch.zeros(1, dtype=torch.uint8, device="cpu")  # No gradient follows an integer.
+    with torch.no_grad():
+        _pinned[token] = _found(owner, edge_index, weight, (sources, targets))
     return token
 
 
-_pin.register_fake(lambda *_: torch.empty(1, device="cpu"))
+_pin.register_fake(lambda *_: torch.empty(1, dtype=torch.uint8, device="cpu"))
 
 
 @functools.cache
@@ -114,8 +115,7 @@ class TracedOperator(Matrices[TracedMatrix]):
 
     def __init__(self, owner: Tensor, edge_index: Tensor, weight: OptTensor, size: Size) -> None:
         if not is_transformed():
-            constant = weight.detach() if weight is not None and weight.requires_grad else weight
-            owner = _pin(owner, edge_index, constant, *size)
+            owner = _pin(owner, edge_index, weight, *size)
         self._owner, self.edge_index, self._weight, self.size = owner, edge_index, weight, size
         self._checks: tuple[str, ...] = ()
 

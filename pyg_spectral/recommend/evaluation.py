@@ -116,7 +116,7 @@ class HeldOut:
             k = max(self.cutoffs)
             return scorer.for_users(self.users[own], k, seen, None, batch_size=batch_size)
 
-        _, ranked = ranks.by_users(len(self.users), self.seen, rank_items)
+        _, ranked = ranks.by_users(self.users, self.seen, rank_items)
         # PyG would count padding of -1 as the previous user's hit.
         ranked = ranked.cpu().masked_fill_(ranked.cpu() < 0, self._nothing)
         collection = metrics.LinkPredMetricCollection(

@@ -60,12 +60,13 @@ class Recommender:
     ) -> list[Ranked]:
         """Return a list for each user; much faster than one call each.
 
-        The ranks of a process `group` share out the users, and all get all lists.
+        The ranks of a process `group` share out the users. All pass the same arguments, and all
+        get all lists.
         """
 
         def rank(rows: Tensor, k: int, seen: Any, allowed: Any) -> tuple[Tensor, Tensor]:
             return Ranks(group).by_users(
-                len(rows), seen, lambda own, s: self._scorer.for_users(rows[own], k, s, allowed)
+                rows, seen, lambda own, s: self._scorer.for_users(rows[own], k, s, allowed)
             )
 
         rows = self.train.user_ids.indices(users)

@@ -24,10 +24,10 @@ def graph_for(model: Any, train: Interactions) -> GraphOperator:
             f"{train.num_users:,} users and {train.num_items:,} items. Pairs number both from 0, "
             "and the model needs train.num_nodes"
         )
-    edges, weight = bipartite_adjacency(train.pairs, train.num_users, train.num_items)
+    pairs = train.pairs.to(model.embedding.weight.device)
+    edges, weight = bipartite_adjacency(pairs, train.num_users, train.num_items)
     normalizes = all(getattr(conv, "normalize", True) for conv in model.convs)
-    graph = GraphOperator(edges, None if normalizes else weight, train.num_nodes)
-    return graph.to(model.embedding.weight.device)
+    return GraphOperator(edges, None if normalizes else weight, train.num_nodes)
 
 
 class Embeddings:
@@ -52,7 +52,7 @@ class Embeddings:
         """With a sharded model's `ranks`, the users' columns stay where they are."""
         graph = graph_for(model, train) if graph is None else graph
         with evaluating(model):
-            if ranks.size > 1 and ranks is getattr(model, "ranks", None):
+            if ranks.size > 1 and ranks.group is getattr(model, "ranks", ALONE).group:
                 return cls(train, model.own_columns(graph), ranks, model.embedding_dim)
             # PyG's own LightGCN serves too, but knows no operator.
             arguments = (graph,) if hasattr(model, "score_pairs") else graph.edges()

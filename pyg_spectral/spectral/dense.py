@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from pyg_spectral import kernels
-from pyg_spectral.graph.modes import is_eager, is_transformed, kernels_are_usable
+from pyg_spectral.graph.modes import is_eager, is_transformed
 
 
 def matmul(left: Tensor, right: Tensor) -> Tensor:
@@ -18,7 +18,9 @@ def matmul(left: Tensor, right: Tensor) -> Tensor:
         return left @ right
     if is_eager():
         return _Matmul.apply(left, right)
-    return _operator(left, right) if kernels_are_usable() and not is_transformed() else left @ right
+    # An exported program keeps torch's own product, which every runtime has.
+    is_compiled = torch.compiler.is_compiling() and not torch.compiler.is_exporting()
+    return _operator(left, right) if is_compiled and not is_transformed() else left @ right
 
 
 def _multiply(left: Tensor, right: Tensor) -> Tensor:

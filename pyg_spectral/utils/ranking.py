@@ -116,7 +116,7 @@ def top_k(
     if exclude is not None:
         count_sides(exclude, len(queries), len(table), name="exclude")
     return Ranks(group).by_users(
-        len(queries),
+        torch.arange(len(queries)),
         exclude,
         lambda own, seen: _best_items(queries[own], table, k, seen, items, batch_size),
     )

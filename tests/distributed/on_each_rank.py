@@ -124,6 +124,13 @@ def mistakes_are_named(folder):
         fit(twins()[0], TRAIN, seed=dist.get_rank())
     with pytest.raises(ValueError, match="without any"):
         ShardedLightGCN(5, 1, 1)
+    with pytest.raises(ValueError, match="same users"):
+        Recommender(twins()[1], TRAIN).recommend_many([dist.get_rank()], group=dist.group.WORLD)
+    torch.save(twins(8)[0].state_dict(), folder / f"{dist.get_rank()}.pt")
+    dist.barrier()
+    twins(8)[0].load_state_dict(torch.load(folder / f"{dist.get_rank()}.pt"))
+    with pytest.raises(ValueError, match="another rank's"):
+        twins(8)[0].load_state_dict(torch.load(folder / f"{1 - dist.get_rank()}.pt"))
     fit(twins()[0], TRAIN, 1, checkpoint=folder / "damaged", progress=False)
     with pytest.raises(ValueError, match="another lr"):
         fit(twins()[0], TRAIN, 2, lr=1, checkpoint=folder / "damaged")

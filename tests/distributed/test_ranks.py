@@ -11,6 +11,8 @@ import pytest
 from pyg_spectral.nn import ShardedLightGCN
 
 ROOT = Path(__file__).parents[2]
+LOOPBACK = "--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"
+TORCHRUN = "-m", "torch.distributed.run", *LOOPBACK
 AT_TWO_RANKS = [
     "equals_one_process",
     "memory_and_traffic",
@@ -30,17 +32,8 @@ def python(*args):
 
 
 def torchrun(ranks, folder, *scenarios):
-    here = "--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"
     script = Path(__file__).with_name("on_each_rank.py")
-    return python(
-        "-m",
-        "torch.distributed.run",
-        *here,
-        f"--nproc-per-node={ranks}",
-        script,
-        folder,
-        *scenarios,
-    )
+    return python(*TORCHRUN, f"--nproc-per-node={ranks}", script, folder, *scenarios)
 
 
 @pytest.fixture(scope="module")
@@ -68,6 +61,30 @@ def test_a_run_resumes_after_a_rank_is_killed(first_run):
 def test_the_example():
     output = python("examples/distributed_lightgcn.py", "--epochs", 10)
     assert re.search(r"2 ranks, 32 columns each: Recall@20 0\.[3-9]", output), output
+
+
+KILLED_ONCE = """
+import os, runpy, signal
+from pyg_spectral.recommend.training import Trainer
+
+def epoch(self, count, batch_size, lr, seed, bar, run=Trainer.epoch):
+    place = os.environ["TORCHELASTIC_RESTART_COUNT"], os.environ["RANK"], seed[1]
+    print("restart %s, rank %s, epoch %s" % place, flush=True)
+    if place == ("0", "1", 3):
+        os.kill(os.getpid(), signal.SIGKILL)
+    return run(self, count, batch_size, lr, seed, bar)
+
+Trainer.epoch = epoch
+runpy.run_path("examples/distributed_lightgcn.py", run_name="__main__")
+"""
+
+
+def test_torchrun_restarts_the_example_where_it_was(tmp_path):
+    (script := tmp_path / "killed.py").write_text(KILLED_ONCE)
+    options = "--nproc-per-node=2", "--max-restarts=1"
+    output = python(*TORCHRUN, *options, script, "--epochs=4", "--checkpoint", tmp_path / "run")
+    assert re.findall(r"restart 1, rank 0, epoch (\d)", output) == ["3", "4"], output
+    assert "Recall@20" in output
 
 
 def test_no_process_group():

@@ -71,6 +71,12 @@ class ShardedLightGCN(LightGCN):
         key = f"{prefix}embedding.weight"
         table: Any = state_dict.get(key)
         if hasattr(table, "to_local"):
+            mesh, own = table.device_mesh, (self.ranks.size, [self.ranks.rank])
+            if (mesh.size(), list(mesh.get_coordinate() or [])) != own:
+                raise ValueError(
+                    "These are another rank's columns. Save with torch.distributed.checkpoint, or "
+                    "call full_tensor() on the table on all ranks first"
+                )
             state_dict[key] = table.to_local()
         elif table is not None and table.shape == (self.num_nodes, self.embedding_dim):
             state_dict[key] = table[:, self._columns]

@@ -1,0 +1,1 @@
+"""Every interface beside its nearest rival, on inputs that nothing was tuned to."""

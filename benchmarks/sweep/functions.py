@@ -1,0 +1,269 @@
+"""Transforms, functions and fixed-graph layers at three sizes, against their nearest rivals."""
+
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import torch
+import torch_geometric.transforms as pyg_transforms
+from scipy.sparse import csr_array
+from scipy.sparse.linalg import eigsh
+from torch import Tensor
+from torch_geometric import utils as pyg
+from torch_geometric.data import Data
+
+from benchmarks import graphs, inputs
+from benchmarks.harness import Race, Work, assert_close, forward_backward
+from benchmarks.sweep.conditions import undirected
+from benchmarks.sweep.layers import Function
+from pyg_spectral import nn, recommend, responses, transforms, utils
+
+
+def _race(ours: Work, rival: str, theirs: Work, agree: Callable = assert_close) -> Race:
+    return Race("", ours, {rival: (theirs, 1)}, agree)
+
+
+def _same_size(share: float) -> Callable:
+    def agree(ours: int, theirs: int) -> None:
+        assert abs(ours - theirs) <= share * theirs + 3
+
+    return agree
+
+
+def _laplacian(nodes: int, shape: str = "power law") -> tuple[Tensor, csr_array]:
+    edges = undirected(shape, nodes)
+    index, values = pyg.get_laplacian(edges, None, "sym", torch.float64, nodes)
+    return edges, csr_array((values.numpy(), tuple(index.numpy())))
+
+
+def knn(nodes: int, width: int, metric: str = "euclidean") -> Race | None:
+    from sklearn.neighbors import kneighbors_graph
+
+    if width > 3 and nodes > 20_000:
+        return None
+    data, transform = Data(pos=torch.randn(nodes, width)), transforms.GaussianKNN(8, metric)
+
+    def theirs() -> int:
+        graph = kneighbors_graph(data.pos.numpy(), 8, mode="distance", metric=metric, n_jobs=-1)
+        return graph.maximum(graph.T).nnz
+
+    return _race(lambda: transform(data).num_edges, "scikit-learn", theirs, _same_size(1e-3))
+
+
+def batched_knn(nodes: int) -> Race:
+    import torch_cluster
+
+    pos, batch = torch.randn(nodes, 3), torch.arange(nodes) // 100
+    return _race(
+        lambda: utils.knn_graph(pos, 8, batch=batch)[0].size(1),
+        "torch-cluster",
+        lambda: pyg.to_undirected(torch_cluster.knn_graph(pos, 8, batch)).size(1),
+        _same_size(1e-3),
+    )
+
+
+def grid(nodes: int) -> Race:
+    import torch_cluster
+
+    side = round(nodes**0.5)
+    image, pos = torch.rand(side, side), torch.cartesian_prod(*[torch.arange(side)] * 2).float()
+    return _race(
+        lambda: transforms.GridKNN()(image).num_edges,
+        "torch-cluster",
+        lambda: pyg.to_undirected(torch_cluster.knn_graph(pos, 8, num_workers=2)).size(1),
+        _same_size(0.05),
+    )
+
+
+def coarsening(nodes: int, shape: str) -> Race:
+    data = Data(edge_index=undirected(shape, nodes), num_nodes=nodes)
+    data.edge_weight = torch.ones(data.num_edges)
+    return _race(
+        lambda: int(transforms.Coarsen(2)(data).level_sizes[0, -1]),
+        "torch-cluster",
+        lambda: graphs.coarsen_on_pyg(data.edge_index, data.edge_weight, nodes, 2)[-1],
+        _same_size(0.3),
+    )
+
+
+def largest_eigenvalue(nodes: int, shape: str) -> Race | None:
+    if shape == "chain" and nodes > 2000:
+        return None  # ARPACK takes minutes.
+    data = Data(edge_index=undirected(shape, nodes), num_nodes=nodes)
+    ours, theirs = (t.LaplacianLambdaMax("sym", True) for t in (transforms, pyg_transforms))
+    return _race(
+        lambda: [torch.tensor(ours(data).lambda_max)],
+        "PyG",
+        lambda: [torch.tensor(theirs(data).lambda_max)],
+    )
+
+
+def laplacian(nodes: int) -> Race:
+    edges = undirected("power law", nodes)
+    return _race(
+        lambda: utils.laplacian(edges), "PyG", lambda: pyg.get_laplacian(edges, None, "sym")
+    )
+
+
+def normalized_cut(nodes: int) -> Race:
+    edges = undirected("power law", nodes)
+    ones = torch.ones(edges.size(1))
+    return _race(
+        lambda: [utils.normalized_cut(edges, ones)],
+        "PyG",
+        lambda: [pyg.normalized_cut(edges, ones)],
+    )
+
+
+def rewiring(nodes: int) -> Race:
+    data = Data(edge_index=undirected("power law", nodes), num_nodes=nodes)
+
+    def theirs() -> int:
+        kept, _ = pyg.dropout_edge(data.edge_index, 0.1, force_undirected=True)
+        return pyg.coalesce(pyg.add_random_edge(kept, 1 / 9, True, nodes)[0]).size(1)
+
+    ours = transforms.ReplaceRandomEdges(0.1)
+    return _race(lambda: ours(data).num_edges, "PyG", theirs, _same_size(0.2))
+
+
+def eigenvectors(nodes: int) -> Race | None:
+    if nodes > 20_000:
+        return None
+    edges, matrix = _laplacian(nodes)
+    return _race(
+        lambda: [utils.fourier_basis(edges, k=8)[0]],
+        "SciPy",
+        lambda: [torch.tensor(np.sort(eigsh(matrix, 8, which="SA")[0])).float()],
+    )
+
+
+def chebyshev_basis(nodes: int) -> Race:
+    (edges, matrix), x = _laplacian(nodes), torch.randn(nodes, 7, dtype=torch.float64)
+    matrix.setdiag(0)
+
+    def theirs() -> list[Tensor]:
+        terms = [x.numpy(), matrix @ x.numpy()]
+        while len(terms) < 10:
+            terms.append(2 * (matrix @ terms[-1]) - terms[-2])
+        return [torch.from_numpy(np.stack(terms))]
+
+    return _race(lambda: [utils.chebyshev_basis(x, edges, 10)], "SciPy", theirs)
+
+
+def lanczos(nodes: int) -> Race:
+    (edges, matrix), x = _laplacian(nodes), torch.randn(nodes, 7, dtype=torch.float64)
+
+    def theirs() -> list[Tensor]:
+        basis, parts = np.empty((7, 6, nodes)), np.zeros((7, 6, 6))
+        lengths = np.linalg.norm(x.numpy(), axis=0)
+        basis[:, 0] = (x.numpy() / lengths).T
+        for k in range(6):
+            image = (matrix @ basis[:, k].T).T[:, None].copy()
+            parts[:, k, : k + 1] = (image @ basis[:, : k + 1].swapaxes(1, 2))[:, 0]
+            if k < 5:
+                for _ in range(2):
+                    image -= image @ basis[:, : k + 1].swapaxes(1, 2) @ basis[:, : k + 1]
+                basis[:, k + 1] = image[:, 0] / np.linalg.norm(image, axis=2)
+        rotation = np.linalg.eigh(parts)[1]
+        mix = lengths[:, None, None] * (rotation * rotation[:, :1]).swapaxes(1, 2)
+        return [torch.from_numpy(mix @ basis).permute(1, 2, 0)]
+
+    return _race(lambda: [utils.lanczos_basis(x, edges, 6)], "NumPy and SciPy", theirs)
+
+
+def heat(nodes: int, width: int) -> Race:
+    import pygsp
+
+    edges, x = undirected("power law", nodes), torch.randn(nodes, width, dtype=torch.float64)
+    graph = pygsp.graphs.Graph(pyg.to_scipy_sparse_matrix(edges), lap_type="normalized")
+    graph.estimate_lmax("bounds")
+    kernel, response = pygsp.filters.Heat(graph, 10), responses.heat(10 / graph.lmax)
+    return _race(
+        lambda: [utils.spectral_filter(x, edges, response, 30)],
+        "PyGSP",
+        lambda: [torch.from_numpy(kernel.filter(x.numpy(), order=29)).view(x.shape)],
+    )
+
+
+def fourier_conv(nodes: int, splines: bool) -> Race | None:
+    if nodes > 20_000:
+        return None
+    graph, options = undirected("power law", nodes), {"num_frequencies": 24, "bias": False}
+    conv = (
+        nn.SplineFilterConv(7, 48, 8, graph, **options)
+        if splines
+        else nn.FourierConv(7, 48, graph, **options)
+    )
+
+    def plain(x: Tensor) -> Tensor:
+        gains = torch.einsum("ek,kio->eio", conv.splines, conv.weight) if splines else conv.weight
+        return conv.eigenvectors @ torch.einsum("bei,eio->beo", conv.eigenvectors.t() @ x, gains)
+
+    theirs = Function(plain)
+    theirs.weight = conv.weight
+    x, grad = torch.randn(8, nodes, 7, requires_grad=True), torch.randn(8, nodes, 48)
+    return _race(
+        forward_backward(conv, x, grad), "plain PyTorch", forward_backward(theirs, x, grad)
+    )
+
+
+def _pairs(nodes: int) -> Tensor:
+    return inputs.generated_pairs(nodes // 2, nodes // 2, 4 * nodes)
+
+
+def adjacency(nodes: int) -> Race:
+    race = graphs.adjacency(None, lambda _: ("", _pairs(nodes)))
+    return _race(race.ours, "SciPy", race.rivals["scipy.sparse.bmat"][0], race.agree)
+
+
+def ranking(nodes: int, width: int) -> Race:
+    users, items = torch.randn(min(nodes, 500), width), torch.randn(nodes, width)
+    return _race(
+        lambda: recommend.top_k(users, items, 20)[:1],
+        "mm and topk",
+        lambda: [torch.cat([(part @ items.t()).topk(20).values for part in users.split(100)])],
+    )
+
+
+def reading(nodes: int) -> Race:
+    import pandas as pd
+
+    folder = tempfile.TemporaryDirectory()
+    rows = (f"u{user},i{item}\n" for user, item in _pairs(nodes).t().tolist())
+    Path(folder.name, "a.csv").write_text("user_id,item_id\n" + "".join(rows))
+
+    def theirs() -> int:
+        table = pd.read_csv(Path(folder.name, "a.csv"), dtype=str).drop_duplicates()
+        return np.stack([pd.factorize(table[name], sort=True)[0] for name in table]).shape[1]
+
+    def ours() -> int:
+        return len(recommend.read_interactions(Path(folder.name, "a.csv")))
+
+    return _race(ours, "pandas", theirs, _same_size(0))
+
+
+SIZES = (30, 2000, 20_000, 200_000)
+FUNCTIONS = {
+    **{f"GaussianKNN-{d}": lambda n, d=d: knn(n, d) for d in (1, 3, 7, 100)},
+    "GaussianKNN-cosine": lambda n: knn(n, 48, "cosine"),
+    "knn_graph-batch": batched_knn,
+    "GridKNN": grid,
+    **{f"Coarsen-{s}": lambda n, s=s: coarsening(n, s) for s in ("power law", "star", "chain")},
+    **{
+        f"LaplacianLambdaMax-{s}": lambda n, s=s: largest_eigenvalue(n, s)
+        for s in ("power law", "chain")
+    },
+    "laplacian": laplacian,
+    "normalized_cut": normalized_cut,
+    "ReplaceRandomEdges": rewiring,
+    "fourier_basis": eigenvectors,
+    "chebyshev_basis": chebyshev_basis,
+    "lanczos_basis": lanczos,
+    **{f"spectral_filter-{w}": lambda n, w=w: heat(n, w) for w in (1, 48)},
+    "FourierConv": lambda n: fourier_conv(n, splines=False),
+    "SplineFilterConv": lambda n: fourier_conv(n, splines=True),
+    "bipartite_adjacency": adjacency,
+    **{f"top_k-{w}": lambda n, w=w: ranking(n, w) for w in (3, 100)},
+    "read_interactions": reading,
+}
