@@ -6,7 +6,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pyg_spectral import kernels
 from pyg_spectral.graph import Operator
 from pyg_spectral.graph.checks import check_count
 from pyg_spectral.graph.modes import is_eager
@@ -60,13 +59,12 @@ class Levels:
             )
         return level
 
-    def on_device(self, key: Hashable, x: Tensor, prepare: Callable[[], Operator]) -> Operator:
-        """Prepare a graph of this hierarchy for `x`.
+    def prepared(self, key: Hashable, x: Tensor, prepare: Callable[[], Operator]) -> Operator:
+        """Prepare a graph of this hierarchy for `x`, anew only once a tensor has been written to.
 
-        A layer's cache compares content, which would wait for a device. There it is asked only
-        when one of the hierarchy's tensors has been written to.
+        A layer's cache would compare content, which takes as long as pooling and stalls a device.
         """
-        if kernels.is_on_host(x) or not is_eager() or self.level_sizes.is_inference():
+        if not is_eager() or self.level_sizes.is_inference():
             return prepare()
         versions = [(id(tensor), tensor._version) for tensor in self._buffers.values()]
         if self._prepared.get(key, [None])[0] != (versions, x.device):

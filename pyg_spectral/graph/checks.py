@@ -12,6 +12,8 @@ INDEX_LIMIT = 2**31 - 2  # nodes or entries; the kernels index with int32
 
 def check_count(value: int, name: str, least: int = 0, most: int = INDEX_LIMIT) -> int:
     """Return `value` as an int, if it is a whole number in range."""
+    if type(value) is int and least <= value <= most:
+        return value
     if isinstance(value, Tensor) and value.numel() == 1:
         value = value.item()
     if isinstance(value, bool) or not isinstance(value, numbers.Integral):

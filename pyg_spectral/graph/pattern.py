@@ -86,7 +86,9 @@ class Pattern:
             rows = Rows(offsets, columns, order, longest)
             twin = self._rows.get(1 - side) if is_worth_sharing(keys) else None
             if twin and all(map(same_content, twin[:2], rows[:2])):  # symmetric: keep one copy
-                rows = twin._replace(order=rows.order)
+                kept = rows if order is None else twin  # Sorted columns are the edges' own memory.
+                self._rows[1 - side] = kept._replace(order=twin.order)
+                rows = kept._replace(order=order)
             self._rows[side] = rows
         return self._rows[side]
 

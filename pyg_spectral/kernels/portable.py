@@ -27,7 +27,10 @@ def equal(left: Tensor, right: Tensor) -> bool:
 
 
 def compress(rows: Tensor, columns: Tensor, num_rows: int) -> tuple[Tensor, Tensor, Tensor]:
-    """Sort entries stably by row; return the row offsets, the columns and the permutation."""
+    """Sort entries stably by row; return the row offsets, the columns and the permutation.
+
+    The permutation may be None if no entry moved.
+    """
     sorted_rows, order = rows.sort(stable=True)
     bounds = torch.arange(num_rows + 1, dtype=rows.dtype, device=rows.device)
     return torch.searchsorted(sorted_rows, bounds, out_int32=True), columns[order], order.int()

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from pyg_spectral.graph import Matrix, SparseMatrix
@@ -37,15 +36,9 @@ def chebyshev_series(matrix: Matrix, x: Tensor, coefficients: Tensor) -> Tensor:
         own, width = coefficients, blocks.size(2)
         if own.dim() == 2 and width > own.size(1):  # Signals were folded into channels.
             own = own.repeat(1, width // own.size(1))
-        # The product walks the graph once for each binary digit of the width, so round it up.
-        padding = 0 if width >= 16 else min(n for n in (1, 2, 4, 8, 16) if n >= width) - width
-        if padding:
-            blocks, own = F.pad(blocks, (0, padding)), F.pad(own, (0, padding * (own.dim() - 1)))
         if matrix.is_stepwise:
-            out = clenshaw([matrix], lambda k: (1.0, own[k] * blocks), len(own))
-        else:
-            out = _Series.apply(matrix, blocks, own)
-        return out[..., :width].contiguous() if padding else out
+            return clenshaw([matrix], lambda k: (1.0, own[k] * blocks), len(own))
+        return _Series.apply(matrix, blocks, own)
 
     return on_blocks(apply, x)
 

@@ -12,8 +12,10 @@ from pyg_spectral.spectral.dense import matmul
 @given(st.integers(1, 30), st.integers(0, 200))
 def test_both_back_ends_sort_alike(num_rows, num_entries):
     rows, columns = torch.randint(num_rows, (2, num_entries), dtype=torch.int32)
-    tuned = kernels.cpu.compress(rows, columns, num_rows)
-    assert_close(tuned, kernels.portable.compress(rows, columns, num_rows))
+    for keys in (rows, rows.sort().values):
+        *tuned, order = kernels.cpu.compress(keys, columns, num_rows)
+        order = torch.arange(num_entries).int() if order is None else order
+        assert_close((*tuned, order), kernels.portable.compress(keys, columns, num_rows))
 
 
 @pytest.mark.parametrize("place", [0, 4095, 4096, 250_000, -1])

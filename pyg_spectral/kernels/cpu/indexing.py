@@ -47,22 +47,39 @@ def _compare_threaded(parts: int, *args: Any) -> None:
         _compare(np.int64(part), parts, *args)
 
 
-def compress(rows: Tensor, columns: Tensor, num_rows: int) -> tuple[Tensor, Tensor, Tensor]:
-    offsets = torch.zeros(num_rows + 2, dtype=torch.int32, device=rows.device)
+def compress(rows: Tensor, columns: Tensor, num_rows: int) -> tuple[Tensor, Tensor, Tensor | None]:
+    offsets, keys = np.zeros(num_rows + 2, np.int32), rows.numpy()
+    if _count(keys, offsets):
+        return torch.from_numpy(offsets[1:]), columns, None
     sorted_columns, order = empty(rows.shape, rows), empty(rows.shape, rows)
-    _counting_sort(*(t.numpy() for t in (rows, columns, offsets, sorted_columns, order)))
-    return offsets[:-1], sorted_columns, order
+    _place(keys, columns.numpy(), offsets, sorted_columns.numpy(), order.numpy())
+    return torch.from_numpy(offsets[:-1]), sorted_columns, order
 
 
 @kernel
-def _counting_sort(
-    rows: Array, columns: Array, offsets: Array, sorted_columns: Array, order: Array
-) -> None:
-    # Counted two places up, `offsets[row + 1]` is the row's cursor and ends as its end.
+def _count(rows: Array, offsets: Array) -> bool:
+    """Make `offsets[row + 1]` each row's start, and tell whether the rows are in order already."""
+    is_sorted = True
+    for entry in range(1, len(rows)):
+        is_sorted &= rows[uint64(entry - 1)] <= rows[uint64(entry)]
+    if is_sorted:  # Storing each row's end is quicker than counting, whose sums wait on each other.
+        for entry in range(len(rows)):
+            offsets[uint64(rows[entry] + 2)] = entry + 1
+        for row in range(2, len(offsets)):
+            offsets[row] = max(offsets[row], offsets[row - 1])
+        return True
     for entry in range(len(rows)):
         offsets[uint64(rows[entry] + 2)] += 1
     for row in range(2, len(offsets)):
         offsets[row] += offsets[row - 1]
+    return False
+
+
+@kernel
+def _place(
+    rows: Array, columns: Array, offsets: Array, sorted_columns: Array, order: Array
+) -> None:
+    # `offsets[row + 1]` is the row's cursor, and ends as its end.
     for entry in range(len(rows)):
         cursor = uint64(rows[entry] + 1)
         slot = uint64(offsets[cursor])

@@ -56,35 +56,61 @@ def _check_bounds(rows: Rows, x: Tensor, out: Tensor, addends: Sequence[Addend])
     assert inside and fits and len(rows.offsets) == out.size(1) + 1, "out of bounds"  # noqa: PT018
 
 
-def _tile(lanes: int) -> Kernel:
-    """Return the code for `lanes` adjacent channels of one output row."""
+def _rows(lanes: int) -> Kernel:
+    """Return the code for some output rows of `lanes` to `2 * lanes` channels, or more for 32.
+
+    Two vectors cover the channels, from both ends, so any width takes one walk along a row.
+    """
     # Entries between a neighbour's prefetch and its use. On a graph beyond the cache, half or twice
     # these take up to 30% longer, and none at all twice as long.
-    lookahead = 48 if lanes == 64 else 96
+    lookahead, both = 48 if lanes == 32 else 96, 2 * lanes
 
     @inlined
-    def tile(matrix: Any, signals: Any, at: Any, coefficients: Any, channel: int) -> int:
+    def tile(matrix: Any, signals: Any, at: Any, scales: Any, channel: int, shift: int) -> None:
         columns, values, first, last, stride = matrix
         x, out, y, z = signals
-        scale, y_scale, z_scale = coefficients
+        scale, y_scale, z_scale = scales
         start, final = at[0] + channel, uint64(len(columns) - 1)
-        total = zeros(x, lanes)
+        low = high = zeros(x, lanes)
         for entry in range(uint64(first), uint64(last)):  # Unsigned: no negative-index handling.
-            if lanes >= 8:
+            if lanes >= 2:
                 ahead = start + columns[min(entry + uint64(lookahead), final)] * stride
-                prefetch(x, ahead, lanes)
-            total = add_scaled(x, start + columns[entry] * stride, scale * values[entry], total)
+                prefetch(x, ahead, both)
+                prefetch(x, ahead + shift + lanes - 1, 1)  # An odd width straddles a line.
+            source, weight = start + columns[entry] * stride, scale * values[entry]
+            low, high = (
+                add_scaled(x, source, weight, low),
+                add_scaled(x, source + shift, weight, high),
+            )
         if y_scale != 0:
-            total = add_scaled(y, at[2] + channel, y_scale, total)
+            low = add_scaled(y, at[2] + channel, y_scale, low)
+            high = add_scaled(y, at[2] + channel + shift, y_scale, high)
         if z_scale != 0:
-            total = add_scaled(z, at[3] + channel, z_scale, total)
-        store(out, at[1] + channel, total)
-        return channel + lanes
+            low = add_scaled(z, at[3] + channel, z_scale, low)
+            high = add_scaled(z, at[3] + channel + shift, z_scale, high)
+        store(out, at[1] + channel, low)
+        store(out, at[1] + channel + shift, high)
 
-    return tile
+    @inlined
+    def rows(matrix: Any, signals: Any, layout: Array, scales: Any, block: int, span: Any) -> None:
+        (offsets, columns, values), (start, stop, width) = matrix, span
+        x_step, out_step, y_step, z_step = layout[0, 2], layout[1, 2], layout[2, 2], layout[3, 2]
+        x_at, out_at = block * layout[0, 1], block * layout[1, 1]
+        y_at, z_at = block * layout[2, 1], block * layout[3, 1]
+        for row in range(start, stop):
+            entries = columns, values, offsets[uint64(row)], offsets[uint64(row + 1)], x_step
+            at = x_at, out_at + row * out_step, y_at + row * y_step, z_at + row * z_step
+            channel = np.int64(0)
+            while lanes == 32 and width - channel > 64:
+                size = 64 if width - channel >= 96 else 32  # It leaves at least 32.
+                tile(entries, signals, at, scales, channel, size - 32)
+                channel += size
+            tile(entries, signals, at, scales, channel, width - channel - lanes)
+
+    return rows
 
 
-_tile64, _tile32, _tile16, _tile8, _tile4, _tile2, _tile1 = map(_tile, (64, 32, 16, 8, 4, 2, 1))
+_rows32, _rows16, _rows8, _rows4, _rows2, _rows1 = map(_rows, (32, 16, 8, 4, 2, 1))
 
 
 @inlined
@@ -119,30 +145,22 @@ def _product(
     x, out = pointer(layout[0, 0], values), pointer(layout[1, 0], values)
     signals = x, out, pointer(layout[2, 0], values), pointer(layout[3, 0], values)
     scales = values.dtype.type(scale), values.dtype.type(y_scale), values.dtype.type(z_scale)
-    x_step, out_step, y_step, z_step = layout[0, 2], layout[1, 2], layout[2, 2], layout[3, 2]
+    matrix = offsets, columns, values
     for block in range(blocks):
         done = block * block_cost
-        x_at, out_at = block * layout[0, 1], block * layout[1, 1]
-        y_at, z_at = block * layout[2, 1], block * layout[3, 1]
-        for row in range(_row_at(offsets, start - done), _row_at(offsets, stop - done)):
-            first, last = offsets[uint64(row)], offsets[uint64(row + 1)]
-            matrix = (columns, values, first, last, x_step)
-            at = (x_at, out_at + row * out_step, y_at + row * y_step, z_at + row * z_step)
-            channel = np.int64(0)
-            while channel + 64 <= width:
-                channel = _tile64(matrix, signals, at, scales, channel)
-            if width & 32:
-                channel = _tile32(matrix, signals, at, scales, channel)
-            if width & 16:
-                channel = _tile16(matrix, signals, at, scales, channel)
-            if width & 8:
-                channel = _tile8(matrix, signals, at, scales, channel)
-            if width & 4:
-                channel = _tile4(matrix, signals, at, scales, channel)
-            if width & 2:
-                channel = _tile2(matrix, signals, at, scales, channel)
-            if width & 1:
-                _tile1(matrix, signals, at, scales, channel)
+        span = _row_at(offsets, start - done), _row_at(offsets, stop - done), width
+        if width > 32:
+            _rows32(matrix, signals, layout, scales, block, span)
+        elif width > 16:
+            _rows16(matrix, signals, layout, scales, block, span)
+        elif width > 8:
+            _rows8(matrix, signals, layout, scales, block, span)
+        elif width > 4:
+            _rows4(matrix, signals, layout, scales, block, span)
+        elif width > 2:
+            _rows2(matrix, signals, layout, scales, block, span)
+        else:
+            _rows1(matrix, signals, layout, scales, block, span)
 
 
 @threaded_kernel

@@ -253,7 +253,7 @@ def _filter(conv: Any, x: Tensor, levels: Hierarchy, level: int) -> Tensor:
     if kernels.is_on_host(x) or not is_eager() or needs_grad(weight):
         return conv(x, edges, weight, batch)
     size = x.size(-2), x.size(-2)
-    graph = levels.on_device(level, x, lambda: prepare(conv._graphs, x, edges, weight, size))
+    graph = levels.prepared(level, x, lambda: prepare(conv._graphs, x, edges, weight, size))
     return conv(x, graph, None, batch)
 
 

@@ -45,7 +45,7 @@ class HierarchyLayer(KernelMessagePassing):
             edges, size = self._membership(hierarchy, level)
             return self._prepare(x, edges, None, size)
 
-        return hierarchy.on_device((level, self.steps), x, prepare)
+        return hierarchy.prepared((level, self.steps), x, prepare)
 
 
 def as_hierarchy(source: object) -> Any:
