@@ -88,9 +88,9 @@ def training_step(model: nn.Module, x: Tensor) -> Work:
     return work
 
 
-def step(data: Path | None, device: str = "cpu", batch_size: int = 100) -> Race:
-    ours = ChebNet(coarsen(*grid_graph(28), levels=4)).to(device)
-    x = torch.rand(batch_size, 784, 1, device=device)
+def step(data: Path | None, device: str = "cpu", batch_size: int = 100, side: int = 28) -> Race:
+    ours = ChebNet(coarsen(*grid_graph(side), levels=4)).to(device)
+    x = torch.rand(batch_size, side**2, 1, device=device)
     padded = ours.hierarchy.to_tree_order(x)
     # Without biases a fake node's 0 is what ReLU gives anyway, so the three networks are equal.
     for bias in ours.biases:
@@ -101,7 +101,10 @@ def step(data: Path | None, device: str = "cpu", batch_size: int = 100) -> Race:
     rivals = {
         "PyG": (training_step(on_pyg.train(), padded), 22),
         "tuned PyTorch": (training_step(tuned.train(), padded), 4),
-        "classical CNN": (training_step(classical_cnn().to(device), x.view(-1, 1, 28, 28)), 1.5),
+        "classical CNN": (
+            training_step(classical_cnn().to(device), x.view(-1, 1, side, side)),
+            1.5,
+        ),
     }
     title = f"a ChebNet step, MNIST's grid, batch {batch_size}"
     return Race(title, training_step(ours.train(), x), rivals, lambda *_: None, rounds=9)

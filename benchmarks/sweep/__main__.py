@@ -8,13 +8,15 @@ from collections.abc import Callable
 
 import torch
 
-from benchmarks.harness import Race, median_seconds
+from benchmarks.harness import Race, median_seconds, median_seconds_apart
 from benchmarks.sweep.conditions import CONDITIONS, Condition
 from benchmarks.sweep.functions import FUNCTIONS, SIZES
 from benchmarks.sweep.layers import LAYERS
 
 
-def cell(build: Callable[[], Race | None], show_ms: bool) -> str:
+def cell(
+    build: Callable[[], Race | None], show_ms: bool, measure: Callable = median_seconds
+) -> str:
     torch.manual_seed(0)
     if (race := build()) is None:
         return ""
@@ -22,10 +24,21 @@ def cell(build: Callable[[], Race | None], show_ms: bool) -> str:
     ours, theirs = median_seconds(race).values()
     if ours + theirs < 2:
         race.rounds, race.agree = min(max(int(0.7 / (ours + theirs)), 3), 200), lambda *_: None
-        ours, theirs = median_seconds(race).values()
+        ours, theirs = measure(race).values()
     ((_, target),) = race.rivals.values()
     text = f"{theirs / ours:.1f}" + (f" ({1e3 * ours:.2f})" if show_ms else "")
-    return f"**{text}**" if theirs / ours < target else text
+    if theirs / ours >= target:
+        return text
+    dense = dense_seconds(race.ours) if target > 1 else 0
+    return f"**{text}**" + (f" of {theirs / dense:.1f}" if dense > ours / 3 else "")
+
+
+def dense_seconds(work: Callable) -> float:
+    """Return the time that some work spends in dense products."""
+    with torch.profiler.profile() as profile:
+        work()
+    names = "_Matmul", "_MatmulBackward", "aten::mm", "aten::bmm"
+    return sum(e.self_cpu_time_total for e in profile.events() if e.name in names) / 1e6
 
 
 @contextlib.contextmanager
@@ -64,5 +77,7 @@ if __name__ == "__main__":
         print()
         print_row("interface", "rival", *(f"{size:,} nodes" for size in SIZES), is_header=True)
         for name, race in functions.items():
-            cells = [cell(lambda r=race, n=size: r(n), args.ms) for size in SIZES]
+            cells = [
+                cell(lambda r=race, n=size: r(n), args.ms, median_seconds_apart) for size in SIZES
+            ]
             print_row(name, *race(SIZES[0]).rivals, *cells)

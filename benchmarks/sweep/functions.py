@@ -13,7 +13,7 @@ from torch import Tensor
 from torch_geometric import utils as pyg
 from torch_geometric.data import Data
 
-from benchmarks import graphs, inputs
+from benchmarks import chebnet, graphs, inputs
 from benchmarks.harness import Race, Work, assert_close, forward_backward
 from benchmarks.sweep.conditions import undirected
 from benchmarks.sweep.layers import Function
@@ -208,6 +208,37 @@ def fourier_conv(nodes: int, splines: bool) -> Race | None:
     )
 
 
+def graph_cnn(nodes: int) -> Race | None:
+    if nodes > 20_000:
+        return None
+    race = chebnet.step(None, batch_size=4, side=round(nodes**0.5))
+    return _race(race.ours, "PyG", race.rivals["PyG"][0], race.agree)
+
+
+def item_filter(nodes: int) -> Race | None:
+    if nodes > 20_000:
+        return None
+    train = recommend.Interactions(_pairs(nodes))
+    users = train.pairs[0].unique()
+
+    def theirs() -> list[Tensor]:
+        ratings = train.to_scipy()
+        scales = (np.maximum(ratings.sum(axis), 1) ** -0.5 for axis in (1, 0))
+        normalised = (next(scales)[:, None] * ratings * next(scales)).tocsr()
+        similar, best = normalised.T @ normalised, []
+        for part in users.split(1000):
+            best.append(
+                torch.from_numpy((ratings[part.numpy()] @ similar).toarray()).topk(5).values
+            )
+        return [torch.cat(best).float()]
+
+    def ours() -> list[Tensor]:
+        fitted = recommend.GraphFilterCF().fit(train).filter_for(train)
+        return [fitted.top_k(train.pairs_of(users), len(users), 5, None, None)[0]]
+
+    return _race(ours, "SciPy", theirs)
+
+
 def _pairs(nodes: int) -> Tensor:
     return inputs.generated_pairs(nodes // 2, nodes // 2, 4 * nodes)
 
@@ -263,6 +294,8 @@ FUNCTIONS = {
     **{f"spectral_filter-{w}": lambda n, w=w: heat(n, w) for w in (1, 48)},
     "FourierConv": lambda n: fourier_conv(n, splines=False),
     "SplineFilterConv": lambda n: fourier_conv(n, splines=True),
+    "ChebNet": graph_cnn,
+    "GraphFilterCF": item_filter,
     "bipartite_adjacency": adjacency,
     **{f"top_k-{w}": lambda n, w=w: ranking(n, w) for w in (3, 100)},
     "read_interactions": reading,

@@ -1,13 +1,18 @@
 """Graphs as SciPy matrices, for the work that is done once and on the host."""
 
+from collections.abc import Callable
+
 import numpy as np
 import torch
 from scipy.sparse import csr_array
 from torch import Tensor
 
 from pyg_spectral import kernels
+from pyg_spectral.kernels import cpu
 from pyg_spectral.kernels.cpu.building import is_mirrored, list_edges
 from pyg_spectral.kernels.cpu.runtime import as_array
+
+_WORTH_A_KERNEL = 10_000  # entries
 
 
 def to_array(tensor: Tensor) -> np.ndarray:
@@ -31,3 +36,18 @@ def from_scipy(matrix: csr_array, like: Tensor) -> tuple[Tensor, Tensor]:
 def is_symmetric(matrix: csr_array, tolerance: float = 0) -> bool:
     """Tell whether a canonical matrix has its transpose's entries, to a relative tolerance."""
     return is_mirrored(matrix.indptr, matrix.indices, matrix.data, float(tolerance))
+
+
+def multiplier(matrix: csr_array) -> Callable[[np.ndarray], np.ndarray]:
+    """Return the product of a float64 matrix with a vector; on all threads, if it is large."""
+    if matrix.nnz < _WORTH_A_KERNEL:
+        return matrix.dot
+    offsets, columns = (torch.from_numpy(a).int() for a in (matrix.indptr, matrix.indices))
+    rows, values = kernels.Rows(offsets, columns, None, matrix.nnz), torch.from_numpy(matrix.data)
+
+    def multiply(vector: np.ndarray) -> np.ndarray:
+        out = values.new_empty(1, matrix.shape[0], 1)
+        cpu.product(rows, values, torch.from_numpy(vector).view(1, -1, 1), out, 1, ())
+        return out.numpy().ravel()
+
+    return multiply

@@ -132,7 +132,9 @@ def with_loops(edge_index: Tensor, num_nodes: int) -> Tensor:
 def loops_last(edge_index: Tensor, entries: Tensor, diagonal: Tensor) -> tuple[Tensor, Tensor]:
     """List a Laplacian as PyG does: the edges that are no self-loops, then the diagonal."""
     kept = edge_index[0] != edge_index[1]
-    return with_loops(edge_index[:, kept], diagonal.size(0)), torch.cat([entries[kept], diagonal])
+    if not (values_are_readable() and bool(kept.all())):
+        edge_index, entries = edge_index[:, kept], entries[kept]
+    return with_loops(edge_index, diagonal.size(0)), torch.cat([entries, diagonal])
 
 
 def _largest_entry(

@@ -2,6 +2,8 @@
 
 import glob
 import gzip
+import itertools
+import re
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +14,8 @@ _SAMPLE = 200  # rows that show where the header is
 _SPARE = 8  # columns beyond the table's, which catch overlong rows
 _SEPARATORS = ("\t", "::", ";", "|", ",")
 _END = "end-of-table-5f0c"  # a last line, which a quote that is never closed would swallow
+# A line of spaces alone, or the byte-order mark that each of some joined files had.
+_NOISE = re.compile(r"\n(?:[^\S\n]+(?![^\n])|\ufeff+)")
 _DIALECT = "header=false, quote=$quote, escape=$escape, comment='', null_padding=true"
 _QUOTE_ADVICE = (
     "If quotes are part of the text, pass quote=''; if a backslash escapes them, 'escape'"
@@ -29,11 +33,9 @@ def copy_as_utf8(path: Path, encoding: str, skip: int, folder: Path) -> Path:
             opener(path, "rt", encoding=encoding) as lines,
             copy.open("w", -1, "utf-8", newline="") as out,
         ):
-            # Files that were joined have a byte-order mark each.
-            out.writelines(
-                "\n" if i < skip or line.isspace() else line.lstrip("\ufeff")
-                for i, line in enumerate(lines)
-            )
+            out.writelines("\n" for _ in itertools.islice(lines, skip))
+            while block := lines.read(1 << 20) + lines.readline():
+                out.write(_NOISE.sub("\n", "\n" + block)[1:])
     except UnicodeError as error:
         raise ValueError(
             f"it is not {encoding} text ({error}). Pass 'encoding', such as 'cp1252' or 'utf-16'"

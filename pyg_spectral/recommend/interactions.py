@@ -1,5 +1,6 @@
 """Who has which item."""
 
+import itertools
 import warnings
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -96,7 +97,7 @@ class Interactions:
                 raise IndexError(f"There are {len(ids)} {side} ids, but code {codes.max()}")
         kept = (users[1] >= 0) & (items[1] >= 0)
         time = None if time is None else as_times(time, len(kept), kept)
-        data = cls._renumbered(np.stack([users[1][kept], items[1][kept]]), users[0], items[0], time)
+        data = cls._renumbered([users[1][kept], items[1][kept]], users[0], items[0], time)
         data.num_skipped = len(kept) - int(kept.sum())
         if data.num_skipped > 0:
             warnings.warn(
@@ -130,15 +131,17 @@ class Interactions:
 
     @classmethod
     def _renumbered(
-        cls, pairs: np.ndarray, user_ids: Sequence, item_ids: Sequence, time: Any
+        cls, pairs: Iterable[np.ndarray], user_ids: Sequence, item_ids: Sequence, time: Any
     ) -> "Interactions":
         """Leave out the users and items that have no pair."""
         rows, kept_ids = [], []
         for row, ids in zip(pairs, (user_ids, item_ids), strict=True):
             used = np.bincount(row, minlength=len(ids)) > 0
-            rows.append((used.cumsum() - 1)[row])
-            kept_ids.append([ids[index] for index in np.flatnonzero(used).tolist()])
-        return cls(np.stack(rows), user_ids=kept_ids[0], item_ids=kept_ids[1], time=time)
+            rows.append(row if used.all() else (used.cumsum() - 1)[row])
+            kept_ids.append(list(itertools.compress(ids, used.tolist())))
+        return cls(
+            torch.from_numpy(np.stack(rows)), user_ids=kept_ids[0], item_ids=kept_ids[1], time=time
+        )
 
     @property
     def num_nodes(self) -> int:

@@ -8,7 +8,6 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from scipy.sparse import csr_array
-from scipy.sparse.linalg import aslinearoperator
 from torch import Tensor
 from torch_geometric.typing import OptTensor
 
@@ -167,6 +166,7 @@ def _normalised(pairs: Tensor, size: tuple[int, int], settings: FilterSettings) 
     weight = users * items
     if exponents != (0.5, 0.5):
         weight = weight / weight.max()
-        matrix = aslinearoperator(csr_array((weight.numpy(), tuple(pairs.numpy())), size))
-        weight /= top_eigenvalue(matrix.T @ matrix, np.random.default_rng(0).random(size[1])) ** 0.5
+        matrix = csr_array((weight.numpy(), tuple(pairs.numpy())), size)
+        start = np.random.default_rng(0).random(size[1])
+        weight /= top_eigenvalue(lambda v: matrix.T @ (matrix @ v), start) ** 0.5
     return weight.float()

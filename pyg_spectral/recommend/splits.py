@@ -19,8 +19,9 @@ def by_user(users: np.ndarray, amount: float, seed: int) -> np.ndarray:
         quota = np.floor(
             counts * check_share(amount, "held_out") + random.random_sample(len(counts))
         )
-    turn = np.empty(len(users), np.int64)
-    turn[np.argsort(users << 32 | random.permutation(len(users)))] = np.arange(len(users))
+    draw, turn_of_draw = random.permutation(len(users)), np.empty(len(users), np.int64)
+    turn_of_draw[np.sort(users << 32 | draw) & 0xFFFFFFFF] = np.arange(len(users))
+    turn = turn_of_draw[draw]
     return turn - (counts.cumsum() - counts)[users] < np.minimum(quota, counts - 1)[users]
 
 

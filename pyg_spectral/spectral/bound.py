@@ -1,13 +1,13 @@
 """The largest eigenvalue of a Laplacian, rounded up: Chebyshev terms explode beyond it."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import torch
 from scipy.linalg import eigh_tridiagonal
 from scipy.sparse import csr_array
-from scipy.sparse.linalg import ArpackError, LinearOperator, eigs
+from scipy.sparse.linalg import ArpackError, eigs
 from torch import Tensor
 from torch_geometric.typing import OptTensor
 
@@ -88,21 +88,24 @@ def _largest(laplacian: csr_array, normalization: str | None, signed: bool) -> f
         estimate = np.abs(solve(laplacian.toarray())).max() * (1 + (1e-12 if symmetric else 1e-7))
     else:
         start = np.random.default_rng(0).standard_normal(num_nodes)
-        estimate = (top_eigenvalue if symmetric else _arnoldi)(laplacian / ceiling, start) * ceiling
+        unit = laplacian / ceiling
+        top = top_eigenvalue(host.multiplier(unit), start) if symmetric else _arnoldi(unit, start)
+        estimate = top * ceiling
     return min(float(estimate), ceiling)
 
 
-def top_eigenvalue(matrix: csr_array | LinearOperator, start: np.ndarray) -> float:
+def top_eigenvalue(multiply: Callable[[np.ndarray], np.ndarray], start: np.ndarray) -> float:
     """Bound the top eigenvalue of a positive semi-definite matrix in a bounded number of steps.
 
     ARPACK takes minutes where the top eigenvalues crowd together, as on grids and chains.
     """
-    vector, previous = start / np.linalg.norm(start), 0.0
+    # Sums go by `einsum`: one call of NumPy's BLAS leaves its threads fighting ours for a while.
+    vector, previous = start / math.sqrt(np.einsum("i,i", start, start)), 0.0
     diagonal: list[float] = []
     beside = [0.0]
     for step in range(1, _LANCZOS_STEPS + 1):
-        image = matrix @ vector - beside[-1] * previous
-        diagonal.append(np.einsum("i,i", vector, image))  # BLAS threads would fight torch's
+        image = multiply(vector) - beside[-1] * previous
+        diagonal.append(np.einsum("i,i", vector, image))
         image -= diagonal[-1] * vector
         beside.append(math.sqrt(np.einsum("i,i", image, image)))
         if step % 20 == 0 or beside[-1] <= _RESIDUAL * max(diagonal):

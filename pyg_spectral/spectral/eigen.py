@@ -1,6 +1,7 @@
 """The lowest eigenpairs of a sparse symmetric matrix, repeated ones included."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import torch
@@ -51,8 +52,9 @@ def _dense(matrix: csr_array, k: int) -> tuple[Tensor, Tensor]:
 
 def _sparse(matrix: csr_array, k: int, signed: bool) -> tuple[Tensor, Tensor]:
     size, ceiling = matrix.shape[0], float(abs(matrix).sum(axis=1).max())
+    flipped = (ceiling * eye_array(size) - matrix).tocsr()
     try:  # Quick on well-connected graphs, whose factors would be dense.
-        vectors = _dominant(lambda v: ceiling * v - matrix @ v, size, k, _RESTARTS)
+        vectors = _dominant(flipped.dot, size, k, _RESTARTS)
     except ArpackNoConvergence:  # Meshes and chains: crowded eigenvalues, but sparse factors.
         shifted = matrix + eye_array(size) * ceiling * (1.001 if signed else 1e-9)
         factors = splu(shifted.tocsc(), "MMD_AT_PLUS_A", 0, options={"SymmetricMode": True})
@@ -65,21 +67,26 @@ def _dominant(
     apply: Callable[[np.ndarray], np.ndarray], size: int, k: int, restarts: int | None
 ) -> np.ndarray:
     """Return orthonormal vectors that span a positive operator's k largest eigenvalues."""
-    random, values, vectors = np.random.default_rng(0), np.empty(0), np.empty((size, 0))
+    random = np.random.default_rng(0)
 
     def without_found(v: np.ndarray) -> np.ndarray:
         return v - vectors @ (vectors.T @ v)
 
+    def search(operator: Callable, count: int, tolerance: float, start: Any = None) -> Any:
+        start = random.standard_normal(size) if start is None else start
+        options = {"ncv": min(max(2 * count + 1, 40), size), "tol": tolerance, "maxiter": restarts}
+        linear = LinearOperator((size, size), operator, dtype=float)
+        return eigsh(linear, count, which="LA", v0=start, **options)
+
+    def rest(v: np.ndarray) -> np.ndarray:
+        return without_found(apply(without_found(v)))
+
+    values, vectors = search(apply, k, 1e-12)
     # Lanczos can miss a repeated eigenvalue, so search what is left until nothing larger turns up.
-    rest = LinearOperator(
-        (size, size), lambda v: without_found(apply(without_found(v))), dtype=float
-    )
-    while True:
-        count, start = 1 if len(values) else k, random.standard_normal(size)
-        ncv = min(max(2 * count + 1, 40), size)
-        more, others = eigsh(
-            rest, count, which="LA", v0=start, ncv=ncv, tol=1e-12, maxiter=restarts
-        )
-        if len(values) > 0 and more[0] <= np.sort(values)[-k] * (1 + 1e-9):
-            return vectors
+    # A rough search shows that, unless the next eigenvalue is close.
+    while (rough := search(rest, 1, 1e-6))[0][0] > np.sort(values)[-k] * (1 - 1e-5):
+        more, others = search(rest, 1, 1e-12, rough[1][:, 0])
+        if more[0] <= np.sort(values)[-k] * (1 + 1e-9):
+            break
         values, vectors = np.append(values, more), np.linalg.qr(np.hstack([vectors, others]))[0]
+    return vectors

@@ -6,11 +6,18 @@ import torch
 from torch import Tensor
 from torch_geometric.typing import OptTensor
 
+from pyg_spectral import kernels
 from pyg_spectral.graph import Graph, Operator
 from pyg_spectral.graph.checks import check_count, check_device, check_separate, count_graphs
 from pyg_spectral.graph.limits import check_memory
 from pyg_spectral.graph.lookup import operator_for
-from pyg_spectral.graph.modes import values_are_readable, widened, working_dtype
+from pyg_spectral.graph.modes import (
+    is_eager,
+    needs_grad,
+    values_are_readable,
+    widened,
+    working_dtype,
+)
 from pyg_spectral.graph.normalization import (
     DEFAULT_NORMALIZATION,
     check_symmetric_normalization,
@@ -60,7 +67,7 @@ def lanczos_basis(
         parts = _ritz_parts(
             lambda v: pack(multiply(laplacian, unpack(v))) / scale, pack(columns), K
         )
-    parts = torch.stack([unpack(part) for part in parts.unbind(-2)])
+    parts = unpack(parts.movedim(-2, 0))
     return parts.view(K, x.size(-2), *x.shape[:-2], x.size(-1)).movedim(1, -2).to(x.dtype)
 
 
@@ -69,7 +76,7 @@ def _packing(
 ) -> tuple[Callable[[Tensor], Tensor], Callable[[Tensor], Tensor]]:
     """Return the maps between `[N, C]` and one zero-padded row for each graph and channel."""
     if batch is None:
-        return torch.t, torch.t
+        return lambda columns: columns.t().contiguous(), lambda rows: rows.mT
     count_graphs(batch, graph.size[0])
     edges = graph.edge_index
     check_device(batch, edges, "batch")
@@ -83,7 +90,7 @@ def _packing(
         padded = columns.new_zeros(sizes.size(0), longest, columns.size(1))
         return padded.index_put((batch, place), columns).mT
 
-    return pack, lambda rows: rows.mT[batch, place]
+    return pack, lambda rows: rows.mT[..., batch, place, :]
 
 
 def _ritz_parts(apply: Callable[[Tensor], Tensor], x: Tensor, K: int) -> Tensor:
@@ -96,14 +103,15 @@ def _ritz_parts(apply: Callable[[Tensor], Tensor], x: Tensor, K: int) -> Tensor:
         check_memory(2 * K * x.nbytes, f"{K} Lanczos vectors of shape {list(x.shape)}", x.device)
     basis, diagonal, beside = vector.unsqueeze(-2), [], []
     for step in range(K):
-        image = apply(vector)
+        image = apply(vector).unsqueeze(-2)
+        overlaps = image @ basis.mT
         # After a breakdown, distinct large values keep the spare parts last, and gradients finite.
-        diagonal.append(torch.where(alive, (vector * image).sum(-1, keepdim=True), 16.0 + step))
+        diagonal.append(torch.where(alive, overlaps[..., -1], 16.0 + step))
         if step < K - 1:
-            for _ in range(2):  # Twice is enough to stay orthogonal.
-                image = image - (image.unsqueeze(-2) @ basis.mT @ basis).squeeze(-2)
-            vector, norm, alive = _unit(image, threshold)
-            basis = torch.cat([basis, vector.unsqueeze(-2)], dim=-2)
+            image = image - overlaps @ basis
+            image = image - image @ basis.mT @ basis  # Twice is enough to stay orthogonal.
+            vector, norm, alive = _unit(image.squeeze(-2), threshold)
+            basis = _extended(basis, vector, K)
             beside.append(norm)
     matrix = torch.cat(diagonal, dim=-1).diag_embed()
     if beside:
@@ -114,7 +122,19 @@ def _ritz_parts(apply: Callable[[Tensor], Tensor], x: Tensor, K: int) -> Tensor:
     # Rounding can hide a breakdown. The parts that it then invents weigh nothing, and go last.
     is_noise = rotation[..., :1, :].abs() < 30 * torch.finfo(x.dtype).eps
     rotation = rotation.take_along_dim(is_noise.byte().argsort(dim=-1, stable=True), dim=-1)
-    return (peak * length).unsqueeze(-1) * ((rotation * rotation[..., :1, :]).mT @ basis)
+    return ((peak * length).unsqueeze(-1) * (rotation * rotation[..., :1, :]).mT) @ basis
+
+
+def _extended(basis: Tensor, vector: Tensor, K: int) -> Tensor:
+    """Append a vector. Where autograd keeps no earlier basis, they all lie in one buffer."""
+    if needs_grad(basis, vector) or not is_eager():
+        return torch.cat([basis, vector.unsqueeze(-2)], dim=-2)
+    *leading, count, size = basis.shape
+    if count == 1:
+        basis = kernels.empty((*leading, K, size), basis)[..., :1, :].copy_(basis)
+    basis = basis.as_strided((*leading, count + 1, size), basis.stride())
+    basis[..., count, :] = vector
+    return basis
 
 
 def _unit(x: Tensor, threshold: float) -> tuple[Tensor, Tensor, Tensor]:
@@ -122,4 +142,4 @@ def _unit(x: Tensor, threshold: float) -> tuple[Tensor, Tensor, Tensor]:
     square = x.square().sum(-1, keepdim=True)
     alive = square > threshold**2
     length = torch.where(alive, square, 1).sqrt()
-    return x * alive / length, length * alive, alive
+    return x * (alive / length), length * alive, alive

@@ -6,14 +6,19 @@ from typing import Any, TypeAlias
 import numpy as np
 import torch
 from scipy.spatial.distance import cdist
+from torch import Tensor
 
 from pyg_spectral.kernels.cpu import kdtree
+from pyg_spectral.utils.ranking import top_k
 
 Metric: TypeAlias = str | Callable[[np.ndarray, np.ndarray], float]
 Neighbors: TypeAlias = tuple[np.ndarray, np.ndarray]  # [N, k] distances and indices
 
 _TREE_DIMENSIONS = 10  # above this, a tree prunes too little to beat matrix products
 _BLOCK = 1 << 21  # distances held at once
+_IN_CACHE = 1 << 16  # coordinates
+_WORTH_RANKING = 256  # points, from which a first pass in float32 pays
+_SPARE = 3  # neighbours beyond k in that pass
 _EXACT_POINTS = 4096  # up to here the exact search is done before an approximate one starts
 _NORMS = {"euclidean": 2, "sqeuclidean": 2, "cityblock": 1, "chebyshev": np.inf, "minkowski": 2}
 _ANGULAR = ("cosine", "correlation")
@@ -92,9 +97,8 @@ def _first_copies(points: np.ndarray, copies: int) -> np.ndarray:
     return np.delete(np.arange(len(points)), order[copies:][surplus])
 
 
-def _row_blocks(num_points: int) -> list[np.ndarray]:
-    count = -(-num_points // max(_BLOCK // num_points, 32))
-    return np.array_split(np.arange(num_points), count)
+def _row_blocks(rows: np.ndarray, num_points: int) -> list[np.ndarray]:
+    return np.array_split(rows, -(-len(rows) // max(_BLOCK // num_points, 32)))
 
 
 def _scan(
@@ -106,7 +110,7 @@ def _scan(
         options = {**options, "V": points.var(axis=0, ddof=1)}
     if metric in ("mahalanobis", "mahal", "mah") and "VI" not in options:
         options = {**options, "VI": np.linalg.inv(np.atleast_2d(np.cov(points.T)))}
-    for rows in _row_blocks(len(points)):
+    for rows in _row_blocks(np.arange(len(points)), len(points)):
         block = cdist(points[rows], points, metric, **options)
         block[np.arange(len(rows)), rows] = 0
         if not np.isfinite(block).all():
@@ -118,17 +122,37 @@ def _scan(
 
 def _euclidean_scan(points: np.ndarray, k: int) -> Iterator[tuple[np.ndarray, Neighbors]]:
     """Shortlist by matrix products, whose rounding is bounded; then measure the shortlist."""
+    centred, doubtful = torch.from_numpy(points - points.mean(axis=0)), np.arange(len(points))
+    if len(points) >= max(_WORTH_RANKING, 4 * (k + _SPARE)):
+        shortlist, is_sure = _rough_shortlist(centred, k)
+        rows, doubtful = doubtful[is_sure], doubtful[~is_sure]
+        if len(rows) > 0:
+            yield rows, _best_of(points, rows, shortlist[is_sure], k)
+        if len(doubtful) == 0:
+            return
     kept = _first_copies(points, k + 1)
-    centred = torch.from_numpy(points - points.mean(axis=0))
     squares = centred.square().sum(1)
     targets = centred if len(kept) == len(points) else centred[kept]
     place = np.full(len(points), -1)
     place[kept] = np.arange(len(kept))
     slack = 8 * (points.shape[1] + 4) * np.finfo(float).eps * float(squares.max())
-    for rows in _row_blocks(len(points)):
+    for rows in _row_blocks(doubtful, len(points)):
         block = torch.addmm(squares[kept], centred[rows], targets.t(), alpha=-2).numpy()
         row, column = _candidates(block, place[rows], k, slack)
         yield rows, _best(row, kept[column], _measure(points, rows[row], kept[column]), k)
+
+
+def _rough_shortlist(centred: Tensor, k: int) -> tuple[np.ndarray, np.ndarray]:
+    """Rank in float32; return a few more than k, and whose list surely holds its k nearest."""
+    unit = centred / (float(centred.abs().max()) or 1)
+    squares = unit.square().sum(1, keepdim=True)
+    queries, targets = (
+        torch.cat([unit, torch.ones_like(squares)], 1),
+        torch.cat([2 * unit, -squares], 1),
+    )
+    scores, shortlist = top_k(queries.float(), targets.float(), k + 1 + _SPARE)  # with itself
+    slack = 8 * (unit.size(1) + 4) * torch.finfo(torch.float32).eps * float(squares.max())
+    return shortlist.numpy(), (scores[:, -1] < scores[:, k] - slack).numpy()
 
 
 def _descent(points: np.ndarray, k: int) -> Iterator[tuple[np.ndarray, Neighbors]]:
@@ -145,16 +169,22 @@ def _descent(points: np.ndarray, k: int) -> Iterator[tuple[np.ndarray, Neighbors
     index = NNDescent(
         centred, n_neighbors=min(max(2 * k, 30), len(points) - 1), random_state=0, n_jobs=1
     )
-    shortlist, rows = np.sort(index.neighbor_graph[0], axis=1), np.arange(len(points))
+    rows = np.arange(len(points))
+    yield rows, _best_of(points, rows, index.neighbor_graph[0], k)
+
+
+def _best_of(points: np.ndarray, rows: np.ndarray, shortlist: np.ndarray, k: int) -> Neighbors:
+    """Measure each row's shortlist, which may hold the point itself and -1, and keep the k best."""
+    shortlist = np.sort(shortlist, axis=1)
     usable = (shortlist >= 0) & (shortlist != rows[:, None])
     if usable.sum(axis=1).min() < k:
         raise ValueError("The approximate search found too few neighbours; pass approximate=False")
     row, column = usable.nonzero()[0], shortlist[usable]
-    yield rows, _best(row, column, _measure(points, row, column), k)
+    return _best(row, column, _measure(points, rows[row], column), k)
 
 
 def _measure(points: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    pieces = np.array_split(np.arange(len(first)), len(first) * points.shape[1] // _BLOCK + 1)
+    pieces = np.array_split(np.arange(len(first)), len(first) * points.shape[1] // _IN_CACHE + 1)
     return np.concatenate(
         [np.linalg.norm(points[first[i]] - points[second[i]], axis=1) for i in pieces]
     )
