@@ -8,7 +8,7 @@ SPARSE := .venv/built/torch-scatter .venv/built/torch-sparse
 RIVALS := $(SPARSE) .venv/built/torch-cluster
 search_path = PYTHONPATH=$(shell echo $(abspath $(1)) | tr ' ' :)
 
-.PHONY: quickstart test test-sparse bench
+.PHONY: quickstart test test-sparse test-install test-oldest bench sweep docs
 
 quickstart: $(READY)
 	$(BIN)/python examples/quickstart.py
@@ -23,6 +23,21 @@ test: $(READY)
 test-sparse: $(SPARSE)
 	$(call search_path,$(SPARSE)) $(BIN)/python -c "import torch_geometric.typing as t; assert t.WITH_TORCH_SPARSE and t.WITH_TORCH_SCATTER"
 	$(call search_path,$(SPARSE)) $(BIN)/pytest -q
+
+test-install: $(READY)
+	$(BIN)/python tools/check_install.py
+
+test-oldest:
+	$(PYTHON) -m venv .venv/oldest
+	.venv/oldest/bin/pip install -q -r requirements-oldest.txt -e .
+	.venv/oldest/bin/pytest -q
+
+docs: $(READY)
+	$(BIN)/python tools/api_reference.py
+	$(BIN)/python tools/chart.py
+
+sweep: $(RIVALS)
+	$(call search_path,$(RIVALS)) $(BIN)/python -m benchmarks.sweep $(ARGS)
 
 bench: $(RIVALS)
 	$(call search_path,$(RIVALS)) $(BIN)/python -m benchmarks $(ARGS)

@@ -2,6 +2,8 @@
 
 Pass a CSV of numbers with a header, whose last column is the class; without one, this uses
 scikit-learn's breast cancer table.
+
+It needs the extra `examples`.
 """
 
 import sys

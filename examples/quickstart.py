@@ -1,4 +1,7 @@
-"""Train a ChebNet on scikit-learn's digits and a LightGCN on generated interactions."""
+"""Train a ChebNet on scikit-learn's digits and a LightGCN on generated interactions.
+
+It needs the extra `examples`.
+"""
 
 import torch
 import torch.nn.functional as F

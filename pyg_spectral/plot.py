@@ -21,6 +21,8 @@ from pyg_spectral.utils import fourier_basis
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+__all__ = ["clusters", "history", "response", "signal", "spectrum"]
+
 
 def spectrum(
     hierarchy: Hierarchy,

@@ -15,6 +15,8 @@ from pyg_spectral.spectral.approximation import Bank, Response
 
 Number = float | Tensor
 
+__all__ = ["band_pass", "heat", "high_pass", "low_pass", "mexican_hat", "meyer", "tikhonov"]
+
 
 def heat(time: Number = 1.0) -> Response:
     """Diffusion: `exp(-time * eigenvalue)`."""

@@ -16,6 +16,7 @@ from pyg_spectral.graph.lookup import prepare
 from pyg_spectral.graph.modes import kernels_are_usable
 
 _STEPS = ("message", "aggregate", "message_and_aggregate", "update")
+_STOCK_MODULES = ("pyg_spectral.nn.", MessagePassing.__module__)
 _HOOKS = tuple(
     f"_{step}_forward_{when}hooks"
     for step in ("propagate", "message", "aggregate", "message_and_aggregate")
@@ -49,10 +50,8 @@ class KernelMessagePassing(MessagePassing):
         return stock or "CollectArgs" in cls.propagate.__globals__
 
     def _is_overridden(self, step: str) -> bool:
-        owner = getattr(getattr(self, step), "__module__", None) or ""
-        return step in self.__dict__ or not (
-            owner.startswith("pyg_spectral.nn.") or owner == MessagePassing.__module__
-        )
+        owner = getattr(getattr(type(self), step), "__module__", None) or ""
+        return step in self.__dict__ or not owner.startswith(_STOCK_MODULES)
 
     def _uses_kernels(self, x: Tensor) -> bool:
         return (

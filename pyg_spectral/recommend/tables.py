@@ -89,7 +89,7 @@ def _load_parquet(database: Any, path: Path, wanted: dict[str, str | int]) -> li
     schema = database.execute(f"DESCRIBE FROM {source}", bound).fetchall()
     columns, cells = find_columns([column[0] for column in schema], wanted), []
     for argument, c in zip(wanted, columns, strict=True):
-        (name, kind, *_), cell = schema[c], f"#{c + 1}"
+        (name, kind, *_), cell = schema[c], f"p{c}"
         if kind.endswith(("]", ")")) and not kind.startswith(("DECIMAL", "ENUM")):
             raise ValueError(f"column {name!r} holds {kind}, not one value in each row")
         if kind in ("FLOAT", "DOUBLE") and argument != "time":  # A blank made floats of integers.
@@ -100,6 +100,7 @@ def _load_parquet(database: Any, path: Path, wanted: dict[str, str | int]) -> li
                 f"WHEN {cell} = round({cell}) THEN {cell}::BIGINT::VARCHAR ELSE {cell}::VARCHAR END"
             )
         cells.append(f"nullif(trim(({cell})::VARCHAR), '') AS c{c}")
+    source += f" AS file({', '.join(f'p{c}' for c in range(len(schema)))})"
     database.execute(f"CREATE TABLE cells AS SELECT {', '.join(cells)} FROM {source}", bound)
     return columns
 
