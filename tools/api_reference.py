@@ -13,7 +13,7 @@ INTERNAL = {
     *("adjacency", "averaging", "laplacian", "rescaled_laplacian", "shifted_laplacian", "derive"),
     *("check_two_way", "check_undirected", "entries", "find", "has_weights", "matrix_of"),
     *("own_weight", "weights", "checked_level", "prepared", "traced_levels", "filter_for"),
-    *("score_pairs", "own_columns", "from_codes"),
+    *("score_pairs", "own_columns", "from_codes", "ranks", "message", "aggregate"),
 }
 
 
@@ -47,10 +47,11 @@ def methods(kind: type) -> list[str]:
         for name in vars(owner):
             member = getattr(kind, name, None)
             is_property = isinstance(member, property)
-            if name[0] != "_" and name not in seen and (is_property or inspect.isroutine(member)):
+            is_own = getattr(member, "__module__", "").startswith("pyg_spectral")
+            if name[0] != "_" and name not in seen and (is_property or is_own):
                 seen.add(name)
                 about = " ".join((member.__doc__ or "").split("Args:")[0].split())
-                if about or name == "forward":
+                if about or is_property or name == "forward":
                     usage = name if is_property else call(name, member)
                     rows.append(f"- `{usage}`{about and ': '}{about}")
     return rows

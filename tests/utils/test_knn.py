@@ -143,3 +143,16 @@ def test_approximate_cosine_neighbours(monkeypatch):
     monkeypatch.setitem(sys.modules, "pynndescent", None)
     with pytest.raises(ImportError, match="approximate"):
         knn_graph(pos, 8, "cosine", approximate=True)
+
+
+@pytest.mark.parametrize("kind", ["random", "ties", "outlier", "tight"])
+def test_many_dimensions_stay_exact_where_float32_cannot_tell(kind):
+    pos = torch.randn(400, 12, dtype=torch.float64)
+    if kind == "ties":
+        pos = pos.sign()
+    elif kind == "outlier":
+        pos[0] *= 1e4
+    elif kind == "tight":
+        pos[:200] = 3 + 1e-5 * pos[:200]
+    by_cdist = knn_graph(pos, 5, w=np.ones(12))  # An option rules the matrix products out.
+    torch.testing.assert_close(knn_graph(pos, 5), by_cdist)
