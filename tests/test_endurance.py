@@ -64,11 +64,26 @@ def test_a_flipped_bit_is_named_or_changes_nothing(tmp_path):
     path, recommender = tmp_path / "model.pt", Recommender(LightGCN(200, 8, 2), clustered())
     recommender.save(path)
     whole, expected, refusals = path.read_bytes(), recommender.recommend_many(range(120)), []
-    for place in range(0, len(whole), 97):
-        path.write_bytes(whole[:place] + bytes([whole[place] ^ 64]) + whole[place + 1 :])
+    for place in [*range(0, len(whole), 97), *range(len(whole) - 700, len(whole))]:  # the index too
+        path.write_bytes(whole[:place] + bytes([whole[place] ^ 16]) + whole[place + 1 :])
         try:
             assert Recommender.load(path).recommend_many(range(120)) == expected
         except ValueError as error:
             refusals.append(str(error))
     assert len(refusals) > 100
     assert all(str(path) in message for message in refusals)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs RLIMIT_FSIZE")
+def test_a_full_disk_is_named_and_keeps_the_old_file(tmp_path):
+    path, recommender = tmp_path / "model.pt", Recommender(LightGCN(200, 8, 2), clustered())
+    recommender.save(path)
+    whole, process = path.read_bytes(), psutil.Process()
+    before = process.rlimit(psutil.RLIMIT_FSIZE)
+    process.rlimit(psutil.RLIMIT_FSIZE, (500, before[1]))
+    try:
+        with pytest.raises(OSError, match=r"model\.pt"):
+            recommender.save(path)
+    finally:
+        process.rlimit(psutil.RLIMIT_FSIZE, before)
+    assert [file.read_bytes() for file in tmp_path.iterdir()] == [whole]

@@ -1,4 +1,4 @@
-"""Reading a hierarchy."""
+"""What layers read of a hierarchy."""
 
 from collections.abc import Callable, Hashable
 from typing import Any
@@ -60,15 +60,16 @@ class Levels:
         return level
 
     def prepared(self, key: Hashable, x: Tensor, prepare: Callable[[], Operator]) -> Operator:
-        """Prepare a graph of this hierarchy for `x`, anew only once a tensor has been written to.
+        """Prepare a graph of this hierarchy for `x`, anew only once torch has changed a tensor.
 
         A layer's cache would compare content, which takes as long as pooling and stalls a device.
         """
-        if not is_eager() or self.level_sizes.is_inference():
+        if not is_eager() or any(tensor.is_inference() for tensor in self._buffers.values()):
             return prepare()
-        versions = [(id(tensor), tensor._version) for tensor in self._buffers.values()]
+        versions = [(tensor.data_ptr(), tensor._version) for tensor in self._buffers.values()]
         if self._prepared.get(key, [None])[0] != (versions, x.device):
-            self._prepared[key] = (versions, x.device), prepare(), list(self._buffers.values())
+            held = [tensor.detach() for tensor in self._buffers.values()]  # No address is reused.
+            self._prepared[key] = (versions, x.device), prepare(), held
         return self._prepared[key][1]
 
 
@@ -78,7 +79,7 @@ class TracedLevels(Levels):
     def __init__(
         self, graphs: list[tuple[Tensor, Tensor | None]], clusters: list[Tensor], sizes: Tensor
     ) -> None:
-        self.level_sizes, self._buffers = sizes, {}
+        self.level_sizes, self._buffers, self._prepared = sizes, {}, {}
         for level, graph in enumerate(graphs):
             self._buffers[f"edge_index_{level}"], self._buffers[f"edge_weight_{level}"] = graph
         for level, cluster in enumerate(clusters):

@@ -70,7 +70,8 @@ class GraphCache:
     def prepare(self, graph: Graph, edge_weight: OptTensor, size: tuple[int, int]) -> GraphOperator:
         """Return the operator of a graph with `size` sources and targets."""
         if isinstance(graph, GraphOperator):
-            return GraphOperator(graph, edge_weight, size)
+            is_as_given = edge_weight is None and graph.size == size
+            return graph if is_as_given else GraphOperator(graph, edge_weight, size)
         formats.check_format(graph, edge_weight)
         formats.check_matrix_size(graph, size)
         layout, indices, values = formats.stored_arrays(graph)

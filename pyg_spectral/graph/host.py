@@ -43,7 +43,7 @@ def multiplier(matrix: csr_array) -> Callable[[np.ndarray], np.ndarray]:
     if matrix.nnz < _WORTH_A_KERNEL:
         return matrix.dot
     offsets, columns = (torch.from_numpy(a).int() for a in (matrix.indptr, matrix.indices))
-    rows, values = kernels.Rows(offsets, columns, None, matrix.nnz), torch.from_numpy(matrix.data)
+    rows, values = kernels.Rows(offsets, columns, None), torch.from_numpy(matrix.data)
 
     def multiply(vector: np.ndarray) -> np.ndarray:
         out = values.new_empty(1, matrix.shape[0], 1)

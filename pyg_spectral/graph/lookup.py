@@ -27,11 +27,9 @@ def prepare(
         return graph
     if not is_eager():
         operator = _traced(cache, graph, edge_weight, size)
-    elif isinstance(graph, GraphOperator):
-        is_as_given = edge_weight is None and graph.size == size
-        operator = graph if is_as_given else GraphOperator(graph, edge_weight, size)
     else:
-        formats.check_format(graph, edge_weight)
+        if cache is None and not isinstance(graph, GraphOperator):
+            formats.check_format(graph, edge_weight)  # Not every object can be an owner.
         operator = (cache or cache_of(graph, capacity=1)).prepare(graph, edge_weight, size)
     check_device(x, operator.edge_index, "x")
     return operator

@@ -9,16 +9,11 @@ from torch_geometric.typing import OptTensor, SparseTensor
 
 from pyg_spectral import kernels
 from pyg_spectral.graph import formats, host
-from pyg_spectral.graph.checks import (
-    check_count,
-    checked_weight,
-)
+from pyg_spectral.graph.checks import check_count, checked_weight
 from pyg_spectral.graph.limits import inferred_count
 from pyg_spectral.graph.matrix import SparseMatrix
 from pyg_spectral.graph.modes import lasting, needs_grad
-from pyg_spectral.graph.normalization import (
-    weights_or_ones,
-)
+from pyg_spectral.graph.normalization import weights_or_ones
 from pyg_spectral.graph.pattern import Pattern, same_content
 from pyg_spectral.graph.recipes import Matrices, Recipe
 

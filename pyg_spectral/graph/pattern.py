@@ -35,6 +35,8 @@ class Pattern:
     A pattern that `is_checked` already serves one training step, and never waits for a device.
     """
 
+    _may_wait = True
+
     def __init__(self, edge_index: Tensor, size: tuple[int, int], is_checked: bool = False) -> None:
         size = check_count(size[0], "num_nodes"), check_count(size[1], "num_nodes")
         check_count(edge_index.size(1), "the number of edges")
@@ -62,7 +64,6 @@ class Pattern:
         part = object.__new__(Pattern)
         part._fill(places, (self.size[1 - side], len(rows)))
         part._rows[1] = Rows(offsets, places[0], None, longest)
-        part._may_wait = self._may_wait
         return part, values
 
     def is_one_way(self) -> bool:

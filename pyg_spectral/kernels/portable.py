@@ -18,7 +18,7 @@ class Rows(NamedTuple):
     offsets: Tensor
     columns: Tensor
     order: Tensor | None  # each entry's place in the input, if it moved
-    longest: int  # No row has more entries.
+    longest: int = 2**31  # No row has more entries.
 
 
 def equal(left: Tensor, right: Tensor) -> bool:
@@ -26,7 +26,7 @@ def equal(left: Tensor, right: Tensor) -> bool:
     return torch.equal(left, right)
 
 
-def compress(rows: Tensor, columns: Tensor, num_rows: int) -> tuple[Tensor, Tensor, Tensor]:
+def compress(rows: Tensor, columns: Tensor, num_rows: int) -> tuple[Tensor, Tensor, Tensor | None]:
     """Sort entries stably by row; return the row offsets, the columns and the permutation.
 
     The permutation may be None if no entry moved.

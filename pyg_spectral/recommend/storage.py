@@ -2,11 +2,12 @@
 
 import contextlib
 import os
+import stat
 import uuid
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import torch
 
@@ -29,16 +30,28 @@ def replacing(path: str | os.PathLike) -> Iterator[Path]:
 
 
 def save(path: str | os.PathLike, kind: str, content: dict[str, Any]) -> None:
-    with replacing(path) as partial:  # Through an open file, Ctrl-C would become a RuntimeError.
-        torch.save({"kind": kind, "format": _FORMAT, **content}, partial)
+    with replacing(path) as partial:
+        partial.touch()  # Python names what is wrong with a path; torch does not.
+        try:  # By path: through an open file, Ctrl-C would become a RuntimeError too.
+            torch.save({"kind": kind, "format": _FORMAT, **content}, partial)
+        except RuntimeError as error:
+            raise OSError(f"Could not write {path}; is the disk full?") from error
+
+
+def _is_whole(file: BinaryIO) -> bool:
+    """torch checks none of the checksums that it writes, and skips an entry marked as a folder."""
+    with zipfile.ZipFile(file) as archive:
+        parts = archive.infolist()
+        if any(part.external_attr & stat.FILE_ATTRIBUTE_DIRECTORY for part in parts):
+            return False
+        return not (any(part.CRC for part in parts) and archive.testzip())
 
 
 def load(path: str | os.PathLike, kind: str) -> dict[str, Any]:
     with open(path, "rb") as file:
         try:
-            with zipfile.ZipFile(file) as archive:  # torch writes checksums, but reads none.
-                if any(part.CRC for part in archive.infolist()) and archive.testzip():
-                    raise zipfile.BadZipFile("a checksum is wrong")
+            if not _is_whole(file):
+                raise zipfile.BadZipFile("a checksum is wrong")
             file.seek(0)
             content = torch.load(file, map_location="cpu", weights_only=True)
         except Exception as error:  # Damage shows as almost any kind of error.

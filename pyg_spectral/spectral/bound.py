@@ -13,10 +13,7 @@ from torch_geometric.typing import OptTensor
 
 from pyg_spectral.graph import Graph, GraphOperator, host
 from pyg_spectral.graph.checks import check_separate, count_graphs
-from pyg_spectral.graph.normalization import (
-    DEFAULT_NORMALIZATION,
-    check_normalization,
-)
+from pyg_spectral.graph.normalization import DEFAULT_NORMALIZATION, check_normalization
 from pyg_spectral.spectral.laplacian import host_laplacian
 
 _DENSE_NODES = 200  # up to here a dense solver is the faster

@@ -12,11 +12,7 @@ from pyg_spectral.graph.lookup import operator_for
 from pyg_spectral.graph.modes import widened, working_dtype
 from pyg_spectral.graph.normalization import DEFAULT_NORMALIZATION, check_normalization, degree
 from pyg_spectral.spectral.approximation import Response, approximate, inverse_energy
-from pyg_spectral.spectral.chebyshev import (
-    chebyshev_sum,
-    chebyshev_terms,
-    recur,
-)
+from pyg_spectral.spectral.chebyshev import chebyshev_sum, chebyshev_terms, recur
 from pyg_spectral.spectral.series import chebyshev_series
 
 _PROBE_TERMS = 60

@@ -146,10 +146,8 @@ def _rough_shortlist(centred: Tensor, k: int) -> tuple[np.ndarray, np.ndarray]:
     """Rank in float32; return a few more than k, and whose list surely holds its k nearest."""
     unit = centred / (float(centred.abs().max()) or 1)
     squares = unit.square().sum(1, keepdim=True)
-    queries, targets = (
-        torch.cat([unit, torch.ones_like(squares)], 1),
-        torch.cat([2 * unit, -squares], 1),
-    )
+    queries = torch.cat([unit, torch.ones_like(squares)], 1)
+    targets = torch.cat([2 * unit, -squares], 1)
     scores, shortlist = top_k(queries.float(), targets.float(), k + 1 + _SPARE)  # with itself
     slack = 8 * (unit.size(1) + 4) * torch.finfo(torch.float32).eps * float(squares.max())
     return shortlist.numpy(), (scores[:, -1] < scores[:, k] - slack).numpy()

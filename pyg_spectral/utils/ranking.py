@@ -52,9 +52,8 @@ class Ranking:
         items, by_item = self._best[1].sort()
         scores, by_score = self._best[0].gather(1, by_item).sort(descending=True, stable=True)
         padding = (0, self.k - scores.size(1))
-        return F.pad(scores, padding, value=-torch.inf), F.pad(
-            items.gather(1, by_score), padding, value=-1
-        )
+        items = items.gather(1, by_score)
+        return F.pad(scores, padding, value=-torch.inf), F.pad(items, padding, value=-1)
 
 
 def _seen_columns(
@@ -141,10 +140,8 @@ def _best_items(
     width = 256 if table.is_cpu else 1 << 14  # On the CPU, a tile of scores stays in the cache.
     tiles = [table[part].t().contiguous()[None] for part in items[order].split(width)]
     slack = 1 + 4 * (table.size(1) + 2) * torch.finfo(table.dtype).eps  # for rounding
-    reach, buffer = (
-        slack * queries.norm(dim=1),
-        table.new_empty(min(batch_size, len(users)) * width),
-    )
+    reach = slack * queries.norm(dim=1)
+    buffer = table.new_empty(min(batch_size, len(users)) * width)
     for active in users.split(batch_size):
         for index, tile in enumerate(tiles):
             if index % 8 == 0:

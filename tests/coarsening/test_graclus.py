@@ -7,15 +7,7 @@ from torch.testing import assert_close
 from torch_geometric.utils import coalesce, to_undirected
 
 from pyg_spectral.utils import coarsen, graclus, grid_graph, normalized_cut
-from tests.reference import (
-    FORMATS,
-    NO_EDGES,
-    P3,
-    as_format,
-    assert_values,
-    dense,
-    messy_graph,
-)
+from tests.reference import FORMATS, NO_EDGES, P3, as_format, assert_values, dense, messy_graph
 from tests.strategies import graphs
 
 

@@ -7,14 +7,7 @@ from torch.testing import assert_close
 
 from pyg_spectral.nn import LightGCNConv
 from pyg_spectral.utils import bipartite_adjacency
-from tests.reference import (
-    FORMATS,
-    as_format,
-    dense,
-    dense_lightgcn,
-    messy_graph,
-    with_gradients,
-)
+from tests.reference import FORMATS, as_format, dense, dense_lightgcn, messy_graph, with_gradients
 from tests.strategies import graphs
 
 PAIRS = torch.tensor([[0, 0, 1, 1], [0, 1, 1, 2]])

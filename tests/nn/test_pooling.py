@@ -145,3 +145,15 @@ def test_labels_stay_whatever_their_length():
     )
     coarse = CoarsenedPool()(Coarsen()(GaussianKNN(1)(data)))
     assert (coarse.y.tolist(), coarse.graph_index.tolist(), coarse.num_graphs) == ([1, 1], [7], 1)
+
+
+def test_pooling_follows_its_hierarchy():
+    hierarchy, pool = coarsen(torch.tensor([[0, 1], [1, 0]]), num_nodes=3), CoarsenedPool(2, "sum")
+    x, cluster = torch.tensor([[1.0], [2], [4]]), hierarchy.cluster(0)
+    assert_values(pool(x, hierarchy), [3, 4])
+    cluster.copy_(torch.tensor([0, 1, 1]))
+    assert_values(pool(x, hierarchy), [1, 6])
+    cluster.data = torch.tensor([1, 0, 1])
+    assert_values(pool(x, hierarchy), [2, 5])
+    with torch.inference_mode():
+        assert_values(pool(x, hierarchy.double()), [2, 5])

@@ -8,14 +8,7 @@ from torch.testing import assert_close
 from torch_geometric.utils import get_laplacian, to_undirected
 
 from pyg_spectral.utils import grid_graph, lambda_max, laplacian, rescale_laplacian
-from tests.reference import (
-    NO_EDGES,
-    NORMALIZATIONS,
-    P3,
-    dense,
-    dense_laplacian,
-    messy_graph,
-)
+from tests.reference import NO_EDGES, NORMALIZATIONS, P3, dense, dense_laplacian, messy_graph
 from tests.strategies import graphs
 
 

@@ -7,14 +7,7 @@ import torch
 from numba import prange, uint64
 from torch import Tensor
 
-from pyg_spectral.kernels.cpu.runtime import (
-    Array,
-    as_array,
-    kernel,
-    launch,
-    share,
-    threaded_kernel,
-)
+from pyg_spectral.kernels.cpu.runtime import Array, as_array, kernel, launch, share, threaded_kernel
 from pyg_spectral.kernels.memory import empty
 
 _CHUNK = 4096  # elements compared without a branch, so that the loop is vectorised

@@ -78,10 +78,8 @@ def _rows(lanes: int) -> Kernel:
                 prefetch(x, ahead, both)
                 prefetch(x, ahead + shift + lanes - 1, 1)  # An odd width straddles a line.
             source, weight = start + columns[entry] * stride, scale * values[entry]
-            low, high = (
-                add_scaled(x, source, weight, low),
-                add_scaled(x, source + shift, weight, high),
-            )
+            low = add_scaled(x, source, weight, low)
+            high = add_scaled(x, source + shift, weight, high)
         if y_scale != 0:
             low = add_scaled(y, at[2] + channel, y_scale, low)
             high = add_scaled(y, at[2] + channel + shift, y_scale, high)

@@ -9,9 +9,7 @@ from torch_geometric.typing import Adj, OptTensor
 from pyg_spectral.graph.checks import check_count, check_signal
 from pyg_spectral.graph.limits import check_weights
 from pyg_spectral.graph.modes import widened, working_dtype
-from pyg_spectral.graph.normalization import (
-    DEFAULT_NORMALIZATION,
-)
+from pyg_spectral.graph.normalization import DEFAULT_NORMALIZATION
 from pyg_spectral.nn.conv.base import LaplacianConv
 from pyg_spectral.nn.linear import is_plain, weight_of
 from pyg_spectral.spectral.chebyshev import MAX_TERMS, chebyshev_values

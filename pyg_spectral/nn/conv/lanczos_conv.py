@@ -45,10 +45,8 @@ class LanczosConv(torch.nn.Module):
         super().__init__()
         check_symmetric_normalization(normalization)
         self.in_channels = check_count(in_channels, "in_channels", least=-1)
-        self.out_channels, self.normalization = (
-            check_count(out_channels, "out_channels"),
-            normalization,
-        )
+        self.out_channels = check_count(out_channels, "out_channels")
+        self.normalization = normalization
         self.K = check_count(K, "K", 1, MAX_STEPS)
         check_weights(self.K, self.in_channels, self.out_channels)
         width = max(self.K * self.in_channels, -1)

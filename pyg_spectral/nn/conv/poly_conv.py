@@ -57,9 +57,8 @@ class PolyConv(LaplacianConv):
     ) -> None:
         super().__init__("sym", int(add_self_loops), **kwargs)
         self.K, self.basis, self.nonnegative = check_count(K, "K", 1, 1000), basis, nonnegative
-        self._to_chebyshev = basis_matrix(
-            basis, self.K, a, b
-        ).t()  # No buffer: `.half()` would round it.
+        # No buffer: `.half()` would round it.
+        self._to_chebyshev = basis_matrix(basis, self.K, a, b).t()
         shape = (
             [self.K] if channels is None else [self.K, check_count(channels, "channels", least=1)]
         )
