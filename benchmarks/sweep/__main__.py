@@ -26,11 +26,13 @@ def cell(
         race.rounds, race.agree = min(max(int(0.7 / (ours + theirs)), 3), 200), lambda *_: None
         ours, theirs = measure(race).values()
     ((_, target),) = race.rivals.values()
-    text = f"{theirs / ours:.1f}" + (f" ({1e3 * ours:.2f})" if show_ms else "")
+    text = f"{theirs / ours:.{1 + (theirs < 0.1 * ours)}f}" + (
+        f" ({1e3 * ours:.2f})" if show_ms else ""
+    )
     if theirs / ours >= target:
         return text
     dense = dense_seconds(race.ours) if target > 1 else 0
-    return f"**{text}**" + (f" of {theirs / dense:.1f}" if dense > ours / 3 else "")
+    return f"**{text}**" + (f" of {theirs / dense:.1f}" if ours / 3 < dense < ours else "")
 
 
 def dense_seconds(work: Callable) -> float:

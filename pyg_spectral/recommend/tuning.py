@@ -24,14 +24,8 @@ from pyg_spectral.spectral.dense import matmul
 
 _USERS = 10_000  # held-out users; the time depends on this, not on how many there are in all
 _TERMS = 9
-_BAND_OF = (
-    0,
-    1,
-    2,
-    2,
-    *[3] * 4,
-    *[4] * 8,
-)  # The sixteenths of the vectors share weights by octave.
+# The sixteenths of the vectors share weights by octave.
+_BAND_OF = (0, 1, 2, 2, *[3] * 4, *[4] * 8)
 _BANDS = max(_BAND_OF) + 1
 _RIDGE = 3e-2  # slows the directions that barely change the scores, which would fit only noise
 _TRIALS = 12

@@ -28,7 +28,15 @@ def test_equal_sees_one_change(place):
 
 
 @pytest.mark.parametrize(
-    "shape", [(1, 6, 1, 16), (3, 7, 130, 48), (1, 401, 300, 176), (2, 5, 3, 7), (1, 70, 65, 100)]
+    "shape",
+    [
+        (1, 6, 1, 16),
+        (3, 7, 130, 48),
+        (1, 401, 300, 176),
+        (2, 5, 3, 7),
+        (1, 70, 65, 100),
+        (1, 9, 700, 3),
+    ],
 )
 def test_dense_product(shape, monkeypatch):
     monkeypatch.setattr(dense_kernel, "_beats_blas", lambda: True)

@@ -46,7 +46,12 @@ def dense_product(left: Tensor, right: Tensor, out: Tensor) -> None:
         swaps = right.stride(2) != 1 and right.numel() > left.numel() + out.numel()
         if _try_kernel(*((right.mT, left.mT, out.mT) if swaps else (left, right, out))):
             return
-    portable.dense_product(left, right, out)
+    if out.size(2) < min(out.size(1), 16) and left.size(2) > 64 * out.size(1):
+        swapped = out.new_empty(out.mT.shape)  # A narrow weight's gradient: a third of MKL's time.
+        portable.dense_product(right.mT, left.mT, swapped)
+        out.copy_(swapped.mT)
+    else:
+        portable.dense_product(left, right, out)
 
 
 def _try_kernel(left: Tensor, right: Tensor, out: Tensor) -> bool:

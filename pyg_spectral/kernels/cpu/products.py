@@ -76,7 +76,8 @@ def _rows(lanes: int) -> Kernel:
             if lanes >= 2:
                 ahead = start + columns[min(entry + uint64(lookahead), final)] * stride
                 prefetch(x, ahead, both)
-                prefetch(x, ahead + shift + lanes - 1, 1)  # An odd width straddles a line.
+                if stride % min(both, 16):  # Such rows straddle one more cache line.
+                    prefetch(x, ahead + shift + lanes - 1, 1)
             source, weight = start + columns[entry] * stride, scale * values[entry]
             low = add_scaled(x, source, weight, low)
             high = add_scaled(x, source + shift, weight, high)
