@@ -1,3 +1,4 @@
+import importlib.util
 import os
 
 import pytest
@@ -6,6 +7,8 @@ import torch
 os.environ.setdefault("MPLBACKEND", "agg")  # Tests open no window.
 if not torch.cuda.is_available():
     os.environ.setdefault("TRITON_INTERPRET", "1")
+if importlib.util.find_spec("triton") is None:  # It exists for Linux only.
+    collect_ignore = ["pyg_spectral/kernels/gpu", "tests/gpu/ahead_of_time.py"]
 
 
 @pytest.fixture(autouse=True)
