@@ -1,16 +1,18 @@
 """Files of format 1 must open in every later release. Never write `format_1` again."""
 
+import sys
 from pathlib import Path
 
 import pytest
 import torch
+import torch.distributed as dist
 from torch.testing import assert_close
 from torch_geometric.data import InMemoryDataset
 
-from pyg_spectral.nn import ChebNet, LightGCN
+from pyg_spectral.nn import ChebNet, LightGCN, ShardedLightGCN
 from pyg_spectral.recommend import Interactions, Recommender, fit
 from pyg_spectral.utils import coarsen, grid_graph
-from tests.reference import P3, UI_PAIRS
+from tests.reference import P3, UI_PAIRS, assert_values
 
 FOLDER = Path(__file__).parent / "format_1"
 DATA = Interactions(UI_PAIRS, user_ids=["ann", "bob"], item_ids=["jam", "tea", 7])
@@ -58,3 +60,16 @@ def test_checkpoint(tmp_path):
     history = fit(LightGCN(5, 2, 1), DATA, epochs=3, checkpoint=path, progress=False)
     assert history[:2] == torch.load(FOLDER / "checkpoint.pt", weights_only=True)["run"]["history"]
     assert len(history) == 3
+
+
+def test_a_checkpoint_of_two_ranks(monkeypatch):
+    if sys.platform == "linux":
+        monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+    try:
+        model = ShardedLightGCN(5, 3, 1)
+        history = fit(model, UI_PAIRS, 2, checkpoint=FOLDER / "sharded", progress=False)
+    finally:
+        dist.destroy_process_group()
+    assert [record["loss"] for record in history] == pytest.approx([0.6884, 0.6847], abs=1e-4)
+    assert_values(model.embedding.weight[0], [0.0141, -0.0548, 0.0393], atol=1e-4)
