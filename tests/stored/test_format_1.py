@@ -1,5 +1,6 @@
 """Files of format 1 must open in every later release. Never write `format_1` again."""
 
+import copy
 import sys
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import torch.distributed as dist
 from torch.testing import assert_close
 from torch_geometric.data import InMemoryDataset
 
+from pyg_spectral import nn
 from pyg_spectral.nn import ChebNet, LightGCN, ShardedLightGCN
 from pyg_spectral.recommend import Interactions, Recommender, fit
 from pyg_spectral.utils import coarsen, grid_graph
@@ -16,6 +18,12 @@ from tests.reference import P3, UI_PAIRS, assert_values
 
 FOLDER = Path(__file__).parent / "format_1"
 DATA = Interactions(UI_PAIRS, user_ids=["ann", "bob"], item_ids=["jam", "tea", 7])
+PROGRAMS = sorted(path.stem for path in FOLDER.glob("programs/*.pt2"))
+MODULES = {path.stem for path in FOLDER.glob("pickles/*.pt")} - {"GraphFilterCF", "Recommender"}
+
+
+def unpickled(name):
+    return torch.load(FOLDER / f"pickles/{name}.pt", weights_only=False)
 
 
 def small_chebnet(size, kind):
@@ -73,3 +81,55 @@ def test_a_checkpoint_of_two_ranks(monkeypatch):
         dist.destroy_process_group()
     assert [record["loss"] for record in history] == pytest.approx([0.6884, 0.6847], abs=1e-4)
     assert_values(model.embedding.weight[0], [0.0141, -0.0548, 0.0393], atol=1e-4)
+
+
+@pytest.mark.skipif(torch.__version__ < "2.13", reason="torch reads no newer release's programs")
+@pytest.mark.parametrize("operator", PROGRAMS)
+def test_exported_program(operator):
+    stored = torch.load(FOLDER / "programs/results.pt", weights_only=True)[operator]
+    program = torch.export.load(FOLDER / f"programs/{operator}.pt2")
+    assert f"pyg_spectral.{operator}.default" in str(program.graph)
+    module, (first, *others) = program.module(), stored["args"]
+    is_trained = bool(stored["gradients"])
+    out = module(first.requires_grad_(is_trained and first.is_floating_point()), *others)
+    assert_close(out, stored["out"])
+    if is_trained:
+        leaves = [tensor for tensor in (first, *module.parameters()) if tensor.requires_grad]
+        assert_close(torch.autograd.grad(out.sin().sum(), leaves), stored["gradients"])
+
+
+@pytest.mark.parametrize("name", sorted(MODULES))
+def test_pickled_module(name):
+    stored = unpickled(name)
+    model = stored["model"]
+    assert isinstance(model, getattr(nn, name))
+    assert repr(model).startswith(f"{name}(")
+    assert_close(model(*stored["args"]), stored["out"])
+    for layer in model.modules():
+        layer.fuse = False
+    assert_close(copy.deepcopy(model)(*stored["args"]), stored["out"])
+
+
+def test_a_pickled_model_trains_and_serves():
+    model = unpickled("LightGCN")["model"]
+    assert Recommender(model, DATA).recommend("ann")[0][0] == 7
+    assert len(fit(model, DATA, epochs=2, progress=False)) == 2
+
+
+def test_pickled_filter():
+    stored = unpickled("GraphFilterCF")
+    assert stored["train"].time.tolist() == [1, 2, 3, 4]
+    for train in (stored["train"], DATA):
+        assert_same_list(Recommender(stored["model"], train).recommend("ann"), stored["out"])
+
+
+def test_pickled_recommenders():
+    stored = unpickled("Recommender")
+    for model, (known, similar, new) in zip(stored["models"], stored["out"], strict=True):
+        assert_same_list(model.recommend("ann"), known)
+        assert_same_list(model.similar_items("tea"), similar)
+        assert_same_list(model.recommend_for_new_user(["jam"]), new)
+
+
+def assert_same_list(found, stored):
+    assert found == [(item, pytest.approx(score, abs=1e-5)) for item, score in stored]
