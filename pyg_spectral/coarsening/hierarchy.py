@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from pyg_spectral import kernels
 from pyg_spectral.coarsening.levels import Levels
 from pyg_spectral.graph.checks import (
     INDEX_LIMIT,
@@ -27,8 +28,7 @@ class Hierarchy(Levels, torch.nn.Module):
     """The graphs of levels 0 to `levels`, and the clusters that join them. `coarsen` makes one.
 
     It is a module so that a model which holds it moves it with `.to()` and stores it in its
-    `state_dict`. Loading a state replaces the whole hierarchy, whatever its sizes. The tensors
-    that it returns are its own: read them, do not edit them.
+    `state_dict`. Loading a state replaces the whole hierarchy, whatever its sizes.
 
     Args:
         graphs: `(edge_index, edge_weight)` for each level.
@@ -62,7 +62,7 @@ class Hierarchy(Levels, torch.nn.Module):
                 f"{len(totals)} sizes need as many graphs and one cluster vector fewer "
                 f"(got {len(graphs)} and {len(clusters)})"
             )
-        state = {}
+        state, fan_in = {}, []
         for level, graph in enumerate(graphs):
             check_format(*graph)
             edge_index, weight = read_edges(*graph)
@@ -71,16 +71,20 @@ class Hierarchy(Levels, torch.nn.Module):
                 weight = weights_or_ones(edge_index, None, torch.get_default_dtype())
             state[f"edge_index_{level}"], state[f"edge_weight_{level}"] = edge_index, weight
         for level, cluster in enumerate(clusters):
-            _check_cluster(cluster, level, totals[level], totals[level + 1])
+            largest = _largest_cluster(cluster, level, totals[level], totals[level + 1])
+            fan_in.append(1 << max(largest - 1, 1).bit_length())
             state[f"cluster_{level}"] = cluster.long()
             if len(table) > 1:
                 _check_graphs(cluster, level, table.to(cluster.device))
         state["level_sizes"] = table.to(edge_index.device)
-        self._sizes, self._prepared = totals, {}
+        self._sizes, self._fan_in, self._prepared = totals, fan_in, {}
         self._buffers.clear()
         with lasting():
             self._buffers.update(
-                {k: t.clone() if t.is_inference() else t for k, t in state.items()}
+                {
+                    k: t.clone() if t.is_inference() or _is_unwatched(t) else t
+                    for k, t in state.items()
+                }
             )
 
     def tree_order(self, level: int = 0) -> Tensor:
@@ -172,12 +176,18 @@ class Hierarchy(Levels, torch.nn.Module):
         return f"sizes={self._sizes}"
 
 
+def _is_unwatched(tensor: Tensor) -> bool:
+    """Tell whether an edit by the caller could go unnoticed; see `Levels.prepared`."""
+    return not (kernels.is_on_host(tensor) or tensor.requires_grad)
+
+
 def _check_rows(x: Tensor, count: int) -> None:
     if x.dim() < 2 or x.size(-2) != count:
         raise ValueError(f"'x' must be [..., {count}, F] (got {list(x.shape)})")
 
 
-def _check_cluster(cluster: Tensor, level: int, num_nodes: int, num_clusters: int) -> None:
+def _largest_cluster(cluster: Tensor, level: int, num_nodes: int, num_clusters: int) -> int:
+    """Check a level's clusters, and return the node count of the largest."""
     name = f"cluster of level {level}"
     check_integers(cluster, name)
     if cluster.shape != (num_nodes,) or num_clusters > num_nodes:
@@ -186,9 +196,10 @@ def _check_cluster(cluster: Tensor, level: int, num_nodes: int, num_clusters: in
             f"(got shape {list(cluster.shape)})"
         )
     check_range(cluster, num_clusters, name, "clusters")
-    empty = cluster.bincount(minlength=num_clusters) == 0
-    if empty.any():
-        raise ValueError(f"Node {first_true(empty)} of level {level + 1} has no child")
+    counts = cluster.bincount(minlength=num_clusters)
+    if not counts.all():
+        raise ValueError(f"Node {first_true(counts == 0)} of level {level + 1} has no child")
+    return int(counts.max()) if num_clusters else 0
 
 
 def _check_graphs(cluster: Tensor, level: int, sizes: Tensor) -> None:

@@ -6,9 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pyg_spectral.graph import Operator
+from pyg_spectral import kernels
 from pyg_spectral.graph.checks import check_count
 from pyg_spectral.graph.modes import is_eager
+from pyg_spectral.graph.pattern import same_content
 
 
 class Levels:
@@ -17,6 +18,7 @@ class Levels:
     level_sizes: Tensor
     _buffers: dict[str, Any]
     _sizes: list[int]
+    _fan_in: list[int]  # each level's largest cluster, rounded up to a power of two from 2
     _prepared: dict[Hashable, Any]
 
     @property
@@ -32,17 +34,44 @@ class Levels:
     def graph(self, level: int) -> tuple[Tensor, Tensor]:
         """Return a level's `(edge_index, edge_weight)`. Level 0 is the caller's graph."""
         level = self.checked_level(level)
-        return self._buffers[f"edge_index_{level}"], self._buffers[f"edge_weight_{level}"]
+        return self._read(f"edge_index_{level}"), self._read(f"edge_weight_{level}")
 
     def cluster(self, level: int, steps: int = 1) -> Tensor:
         """Return, for each node of `level`, its parent, or its ancestor `steps` levels up."""
         level = self.checked_level(level, steps)
         if steps == 0:
             return torch.arange(self._sizes[level], device=self.level_sizes.device)
-        cluster = self._buffers[f"cluster_{level}"]
+        cluster = self._read(f"cluster_{level}")
         for above in range(level + 1, level + steps):
             cluster = self._buffers[f"cluster_{above}"].index_select(0, cluster)
         return cluster
+
+    def _read(self, name: str) -> Tensor:
+        """On a device return a copy, since `prepared` could not see every edit of the original."""
+        tensor = self._buffers[name]
+        return tensor if tensor is None or kernels.is_on_host(tensor) else tensor.clone()
+
+    def level_after(self, level: int, size: int, upward: bool = True) -> int:
+        """Return the level that pooling by `size` leads to, or unpooling if not `upward`."""
+        level = check_count(level, "level", most=self.levels)
+        ahead = self._fan_in[level:] if upward else self._fan_in[:level][::-1]
+        sizes = [1]
+        for fan_in in ahead:
+            sizes.append(sizes[-1] * fan_in)
+        if size in sizes:
+            return level + sizes.index(size) * (1 if upward else -1)
+        if size < sizes[-1]:
+            raise ValueError(
+                f"From level {level}, this hierarchy's clusters have up to {sizes[1:]} nodes; "
+                f"pass one of these as 'size' (got {size})"
+            )
+        needed = len(ahead) + (size // sizes[-1]).bit_length() - 1
+        if not upward:
+            raise ValueError(f"Unpooling by {size} starts at level {needed} or above (got {level})")
+        raise ValueError(
+            f"Pooling by {size} from level {level} needs {level + needed} levels, but the "
+            f"hierarchy has {self.levels}; coarsen with levels={level + needed}"
+        )
 
     def batch(self, level: int) -> Tensor:
         """Return the graph of each node of `level`, for a batch of different graphs."""
@@ -59,18 +88,21 @@ class Levels:
             )
         return level
 
-    def prepared(self, key: Hashable, x: Tensor, prepare: Callable[[], Operator]) -> Operator:
-        """Prepare a graph of this hierarchy for `x`, anew only once torch has changed a tensor.
-
-        A layer's cache would compare content, which takes as long as pooling and stalls a device.
-        """
-        if not is_eager() or any(tensor.is_inference() for tensor in self._buffers.values()):
+    def prepared(self, names: tuple[str, ...], x: Tensor, prepare: Callable[[], Any]) -> Any:
+        """Return what `prepare` makes of some of the tensors, anew only if one of them changed."""
+        tensors = [self._buffers[name] for name in names]
+        if not is_eager() or any(t.is_inference() or t.requires_grad for t in tensors):
             return prepare()
-        versions = [(tensor.data_ptr(), tensor._version) for tensor in self._buffers.values()]
-        if self._prepared.get(key, [None])[0] != (versions, x.device):
-            held = [tensor.detach() for tensor in self._buffers.values()]  # No address is reused.
-            self._prepared[key] = (versions, x.device), prepare(), held
-        return self._prepared[key][1]
+        # Comparing values would synchronise a device, so there torch's version counters decide.
+        on_host = kernels.is_on_host(x)
+        stamp = x.device, on_host or [(tensor.data_ptr(), tensor._version) for tensor in tensors]
+        known, kept, result = self._prepared.get(names, (None, [], None))
+        if known != stamp or (on_host and not all(map(same_content, kept, tensors))):
+            # Holding a device's tensors keeps their addresses from being reused.
+            kept = [tensor.clone() if on_host else tensor.detach() for tensor in tensors]
+            result = prepare()
+            self._prepared[names] = stamp, kept, result
+        return result
 
 
 class TracedLevels(Levels):
@@ -84,6 +116,11 @@ class TracedLevels(Levels):
             self._buffers[f"edge_index_{level}"], self._buffers[f"edge_weight_{level}"] = graph
         for level, cluster in enumerate(clusters):
             self._buffers[f"cluster_{level}"] = cluster
+            counts = torch.zeros_like(cluster).scatter_add(0, cluster, torch.ones_like(cluster))
+            torch._assert_async(
+                (counts <= 2).all(), "To compile with clusters of over two nodes, pass a Hierarchy"
+            )
+        self._fan_in = [2] * len(clusters)
         coarsest = int(sizes[:, -1].sum())
         torch._check(coarsest >= 1)
         self._sizes = [*(cluster.size(0) for cluster in clusters), coarsest]

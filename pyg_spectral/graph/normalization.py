@@ -30,7 +30,8 @@ def weights_or_ones(edge_index: Tensor, edge_weight: OptTensor, dtype: torch.dty
 
 
 def degree(index: Tensor, weight: Tensor, num_nodes: int) -> Tensor:
-    total = weight.new_zeros(num_nodes).index_add(0, index, weight)
+    # Not `index_add`: in the ONNX export of that, a repeated index overwrites the sum.
+    total = weight.new_zeros(num_nodes).scatter_add(0, index, weight)
     if values_are_readable() and not all_finite(total):
         raise ValueError(f"The weights of node {first_true(~total.isfinite())} sum to infinity")
     return total
@@ -72,7 +73,41 @@ def adjacency_entries(
     senders, receivers = size if side == 1 else (size[1], size[0])
     scale = inverse_root(degree(receiver, weight, max(senders, receivers)))
     sender_scale = inverse_root(degree(sender, weight, senders)) if bipartite else scale
-    return sender_scale.index_select(0, sender) * weight * scale.index_select(0, receiver)
+    entries = sender_scale.index_select(0, sender) * weight * scale.index_select(0, receiver)
+    if values_are_readable() and not bipartite and senders == receivers:
+        _check_normalized_once(edge_index, weight.detach(), entries.detach(), senders)
+    return entries
+
+
+def _check_normalized_once(
+    edge_index: Tensor, weight: Tensor, entries: Tensor, num_nodes: int
+) -> None:
+    """Refuse the weights of `bipartite_adjacency` if normalising them to `entries` changed them.
+
+    They are known by their values, since a mark on the tensor would not survive a copy or a file.
+    """
+    rounding = 2.0**-7  # enough for weights that were cast to bfloat16
+    if weight.numel() == 0 or not 0 < float(weight.mean()) < 1:
+        return
+    source, target = edge_index.unbind()
+    is_link = source != target
+    sent, received = is_link & (source == source[0]), is_link & (target == target[0])
+    product = float(sent.count_nonzero() * received.count_nonzero())
+    if bool(is_link[0]) and abs(float(weight[0]) * product**0.5 - 1) > rounding:
+        return  # The first edge alone rules out nearly all other weights.
+    upward = degree(source, (source < target).to(weight.dtype), num_nodes)  # a user's items
+    downward = degree(source, (source > target).to(weight.dtype), num_nodes)  # an item's users
+    scale = inverse_root(upward + downward)
+    once = scale.index_select(0, source) * scale.index_select(0, target)
+    if (
+        not bool((upward * downward).any())
+        and torch.allclose(weight[is_link], once[is_link], rounding, 0.0)
+        and not torch.allclose(entries, weight, rounding, 0.0)
+    ):
+        raise ValueError(
+            "These weights are normalised already, as BipartiteAdjacency's are, and would be "
+            "normalised twice. Omit 'edge_weight', or build the layer or model with normalize=False"
+        )
 
 
 def laplacian_entries(

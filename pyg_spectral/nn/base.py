@@ -24,7 +24,17 @@ _HOOKS = tuple(
 )
 
 
-class KernelMessagePassing(MessagePassing):
+class SignalLayer(torch.nn.Module):
+    """Returns contiguous tensors, as PyG's layers do, so that `view` works on them."""
+
+    # `ChebNet` sets this on its own layers, which pass node-major signals on without a copy.
+    _keeps_layout = False
+
+    def _laid_out(self, out: Tensor) -> Tensor:
+        return out if self._keeps_layout else out.contiguous()
+
+
+class KernelMessagePassing(SignalLayer, MessagePassing):
     """A `MessagePassing` layer that skips `propagate` whenever nobody could tell."""
 
     node_dim: int
@@ -40,7 +50,7 @@ class KernelMessagePassing(MessagePassing):
 
     def __init__(self, **kwargs: Any) -> None:
         kwargs.setdefault("aggr", "add")
-        super().__init__(**kwargs)
+        MessagePassing.__init__(self, **kwargs)  # past the layer of PyG's that a drop-in extends
         self._graphs = GraphCache()
 
     @classmethod

@@ -2,12 +2,12 @@
 
 import dataclasses
 import math
-import warnings
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 import scipy.fft
 import torch
+from numpy.polynomial.chebyshev import chebval
 from torch import Tensor
 
 from pyg_spectral.graph import host
@@ -40,12 +40,28 @@ def approximate(
     jackson: bool,
     like: Tensor,
 ) -> Tensor:
-    """Return `[K]` or `[R, K]` coefficients for eigenvalues from 0 to `bound`."""
+    """Return `[K]` or `[R, K]` coefficients for eigenvalues from 0 to `bound`.
+
+    They have the dtype of `like`, or float64 where the tolerance of the default K needs that.
+    """
+    dtype = like.dtype
     if K is None:
-        K = _USUAL_TERMS if jackson else _enough_terms(response, bound, like)
-    K = check_count(K, "K", 1, _MAX_TERMS)
+        K = max(_enough_terms(one, bound, jackson, like) for one in _listed(response))
+        # K terms can magnify the rounding of the Laplacian's entries K^2 times.
+        dtype = torch.float64 if K * K * torch.finfo(dtype).eps > _TOLERANCE else dtype
+    return _series(response, check_count(K, "K", 1, _MAX_TERMS), bound, jackson, like, dtype)
+
+
+def _series(
+    response: Response | Sequence[Response],
+    K: int,
+    bound: float,
+    jackson: bool,
+    like: Tensor,
+    dtype: torch.dtype,
+) -> Tensor:
     gains = _sample(response, chebyshev_nodes(max(8 * K, 512)), bound, like)
-    series = fit_series(gains, K)
+    series = fit_series(gains.to(dtype), K)
     if not jackson:
         return series
     k, angle = torch.arange(K, dtype=torch.float64), math.pi / (K + 1)
@@ -76,9 +92,7 @@ def _sample(
     response: Response | Sequence[Response], points: Tensor, bound: float, like: Tensor
 ) -> Tensor:
     if not callable(response):
-        if not isinstance(response, Sequence) or isinstance(response, str) or len(response) == 0:
-            raise TypeError(f"'response' must be a function or a list of them (got {response!r})")
-        return torch.vstack([_sample(one, points, bound, like) for one in response])
+        return torch.vstack([_sample(one, points, bound, like) for one in _listed(response)])
     eigenvalues = ((points + 1) * bound / 2).to(like)
     given = eigenvalues.clone()
     gains = response(given, bound) if isinstance(response, Bank) else response(given)
@@ -96,17 +110,32 @@ def _sample(
     return gains.to(like)
 
 
-def _enough_terms(response: Response | Sequence[Response], bound: float, like: Tensor) -> int:
-    gains = _sample(response, chebyshev_nodes(4 * _MAX_TERMS), bound, like)
-    count = _terms_for(gains, _TOLERANCE)
-    if count > _MAX_TERMS or not gains.any():  # All of a narrow response may lie between the nodes.
-        warnings.warn(
-            f"The response has a jump, or is too sharp for {_MAX_TERMS} terms, so {_USUAL_TERMS} "
-            "give only a rough filter. Pass 'K', and for a jump jackson=True",
-            stacklevel=6,
-        )
-        return _USUAL_TERMS
-    return max(count, _USUAL_TERMS)
+@torch.no_grad()
+def _enough_terms(response: Response, bound: float, jackson: bool, like: Tensor) -> int:
+    """Estimate K from the coefficients' decay, and raise it until the real error is small."""
+    nodes = chebyshev_nodes(4 * _MAX_TERMS)
+    K = max(_terms_for(_sample(response, nodes, bound, like), _TOLERANCE), _USUAL_TERMS)
+    # The nodes miss both ends and round numbers, which is where graphs often have eigenvalues.
+    points = torch.linspace(-1, 1, 2 * _MAX_TERMS + 1, dtype=torch.float64, device="cpu")
+    wanted = host.to_array(_sample(response, points, bound, like))
+    while K <= _MAX_TERMS and wanted.any():  # A narrow response may lie between all the points.
+        series = host.to_array(_series(response, K, bound, jackson, like, torch.float64))
+        if abs(chebval(points.numpy(), series.T) - wanted).max() <= _TOLERANCE * abs(wanted).max():
+            return K
+        K = K + 1 if K == _MAX_TERMS else min(3 * K // 2, _MAX_TERMS)
+    raise ValueError(
+        f"{_MAX_TERMS:,} terms cannot follow this response to {_TOLERANCE:.1%} of its largest "
+        "gain: it has a jump, or is too sharp. Pass 'K' for a rougher filter, with jackson=True "
+        "for a jump"
+    )
+
+
+def _listed(response: Response | Sequence[Response]) -> Sequence[Response]:
+    if callable(response):
+        return [response]
+    if not isinstance(response, Sequence) or isinstance(response, str) or len(response) == 0:
+        raise TypeError(f"'response' must be a function or a list of them (got {response!r})")
+    return response
 
 
 def _terms_for(values: Tensor, tolerance: float) -> int:

@@ -40,6 +40,18 @@ def lambda_max(
         >>> lambda_max(path, torch.full((4,), 10.0), normalization=None)
         tensor(30.0000)
     """
+    return largest_eigenvalue(edge_index, edge_weight, normalization, num_nodes, batch, np.abs)
+
+
+def largest_eigenvalue(
+    edge_index: Graph,
+    edge_weight: OptTensor,
+    normalization: str | None,
+    num_nodes: int | None,
+    batch: OptTensor,
+    to_real: Callable,
+) -> Tensor:
+    """`lambda_max`, where `to_real` makes a real number of the eigenvalue of largest modulus."""
     check_normalization(normalization)
     if num_nodes is None and isinstance(batch, Tensor):
         num_nodes = batch.numel()
@@ -49,13 +61,17 @@ def lambda_max(
     if normalization == "rw" and not signed:
         normalization = "sym"  # the same eigenvalues, and symmetric on an undirected graph
     laplacian = host_laplacian(graph, normalization)
+
+    def largest(block: csr_array) -> float:
+        return float(abs(to_real(_largest(block, normalization, signed))))
+
     if batch is None:
-        values = torch.tensor(_largest(laplacian, normalization, signed), dtype=torch.float64)
+        values = torch.tensor(largest(laplacian), dtype=torch.float64)
     else:
         values = torch.zeros(count_graphs(batch, graph.num_nodes), dtype=torch.float64)
         check_separate(edges, batch.cpu())
         for index, block in _blocks(laplacian, batch.cpu()):
-            values[index] = _largest(block, normalization, signed)
+            values[index] = largest(block)
     rounded = values.to(weight.dtype)
     above = torch.nextafter(rounded, rounded.new_tensor(math.inf))
     return torch.where(rounded < values, above, rounded).to(graph.device)
@@ -71,7 +87,7 @@ def _blocks(laplacian: csr_array, batch: Tensor) -> Iterator[tuple[int, csr_arra
         yield index, laplacian[end - size : end, end - size : end]
 
 
-def _largest(laplacian: csr_array, normalization: str | None, signed: bool) -> float:
+def _largest(laplacian: csr_array, normalization: str | None, signed: bool) -> complex:
     num_nodes = laplacian.shape[0]
     if laplacian.nnz == 0:
         return 0.0
@@ -82,13 +98,13 @@ def _largest(laplacian: csr_array, normalization: str | None, signed: bool) -> f
     if num_nodes <= _DENSE_NODES:
         solve = np.linalg.eigvalsh if symmetric else np.linalg.eigvals
         # A repeated eigenvalue of an unsymmetric matrix loses half its digits.
-        estimate = np.abs(solve(laplacian.toarray())).max() * (1 + (1e-12 if symmetric else 1e-7))
+        estimate = max(solve(laplacian.toarray()), key=abs) * (1 + (1e-12 if symmetric else 1e-7))
     else:
         start = np.random.default_rng(0).standard_normal(num_nodes)
         unit = laplacian / ceiling
         top = top_eigenvalue(host.multiplier(unit), start) if symmetric else _arnoldi(unit, start)
         estimate = top * ceiling
-    return min(float(estimate), ceiling)
+    return min(estimate, ceiling, key=abs)
 
 
 def top_eigenvalue(multiply: Callable[[np.ndarray], np.ndarray], start: np.ndarray) -> float:
@@ -117,10 +133,10 @@ def top_eigenvalue(multiply: Callable[[np.ndarray], np.ndarray], start: np.ndarr
     return top / (1 - error)
 
 
-def _arnoldi(matrix: csr_array, start: np.ndarray) -> float:
-    """Estimate the spectral radius, or give up with infinity."""
+def _arnoldi(matrix: csr_array, start: np.ndarray) -> complex:
+    """Estimate the eigenvalue of largest modulus, or give up with infinity."""
     try:
         top = eigs(matrix, k=3, v0=start, tol=_RESIDUAL, maxiter=200, return_eigenvectors=False)
     except ArpackError:
         return math.inf
-    return np.abs(top).max() * (1 + _MARGIN)
+    return max(top, key=abs) * (1 + _MARGIN)

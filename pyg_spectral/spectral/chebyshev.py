@@ -48,7 +48,8 @@ def chebyshev_basis(
     graph, K = operator_for(x, edge_index, edge_weight), check_count(K, "K", 1, MAX_TERMS)
     bound = None if lambda_max is None else torch.as_tensor(lambda_max, dtype=working_dtype(x))
     matrix = graph.rescaled_laplacian(working_dtype(x), normalization, bound, batch)
-    return chebyshev_terms(matrix, widened(x), K, by_term=True).movedim(-2, 0).to(x.dtype)
+    terms = chebyshev_terms(matrix, widened(x), K, by_term=True)
+    return terms.movedim(-2, 0).to(x.dtype).contiguous()
 
 
 def chebyshev_values(points: Tensor, K: int) -> Tensor:

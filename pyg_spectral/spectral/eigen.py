@@ -16,7 +16,7 @@ _RESTARTS = 60  # before Lanczos on the matrix itself gives way to its inverse
 
 
 def lowest_eigenpairs(laplacian: csr_array, k: int, signed: bool) -> tuple[Tensor, Tensor]:
-    """Return float64 eigenvalues and eigenvectors. Without negative weights, none is below 0."""
+    """Return float64 eigenvalues and eigenvectors. `signed` allows for negative weights."""
     if _suits_dense(laplacian, k):
         return _dense(laplacian, k)
     # Each component has a zero eigenvalue of its own, and one solver would find only some.

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
+from scipy.sparse import csr_array
+from scipy.sparse.csgraph import shortest_path
 from torch import Tensor
 
 from pyg_spectral.graph import Matrix, SparseMatrix
@@ -26,7 +28,15 @@ def _response(table: Tensor, weight: Tensor) -> Tensor:
 
 
 def _eigenbasis(matrix: SparseMatrix, K: int) -> tuple[Tensor, Tensor] | None:
-    """Return the eigenvectors and `T_k` of each eigenvalue, if the matrix has a tame spectrum."""
+    """Return the eigenvectors and `T_k` of each eigenvalue, where that basis is safe to use.
+
+    It spreads a NaN, or the rounding of a large value, to all nodes. That is harmless only if the
+    filter's K - 1 hops lead from every node to every other anyway.
+    """
+
+    def diameter() -> float:
+        links = csr_array(matrix.to_host_dense().numpy())
+        return shortest_path(abs(links), "D", unweighted=True).max()
 
     def decompose() -> tuple[Tensor, Tensor] | None:
         dense, eps = matrix.to_host_dense(), torch.finfo(matrix.values.dtype).eps
@@ -38,6 +48,8 @@ def _eigenbasis(matrix: SparseMatrix, K: int) -> tuple[Tensor, Tensor] | None:
             (values, vectors.to(matrix.values).contiguous()) if values.abs().max() < 1.001 else None
         )
 
+    if matrix.remember("diameter", diameter) > K - 1:
+        return None
     spectrum = matrix.remember("eigenbasis", decompose)
     if spectrum is None:
         return None

@@ -1,5 +1,6 @@
 """Any function of the Laplacian's eigenvalues, by Chebyshev approximation."""
 
+import math
 from collections.abc import Sequence
 
 import torch
@@ -38,8 +39,8 @@ def spectral_filter(
         edge_index: The graph. Its preparation is kept for as long as this object lives.
         response: Maps a tensor of eigenvalues to gains. A list of R such functions, or one that
             returns `[R, E]` gains, gives `[R, ..., N, F]` from one pass.
-        K: Chebyshev terms. By default 30, or more where it takes more to come within 0.1% of the
-            largest gain.
+        K: Chebyshev terms. By default at least 30, and enough to come within 0.1% of each
+            response's largest gain. Where 2,000 are too few, as for a jump, K must be given.
         edge_weight: Weights of at least 0.
         normalization: As for `ChebConv`.
         lambda_max: No less than the largest eigenvalue. By default 2, or without normalisation
@@ -52,12 +53,13 @@ def spectral_filter(
         tensor([0.5677, 0.4323])
     """
     graph, bound = _prepare(x, edge_index, edge_weight, normalization, lambda_max)
-    matrix = _rescaled(graph, working_dtype(x), normalization, bound)
     with torch.autocast(x.device.type, enabled=False):
-        series = approximate(response, K, bound, jackson, matrix.values)
+        series = approximate(response, K, bound, jackson, widened(x).real)
+        signal = x.to(torch.promote_types(x.dtype, series.dtype))
+        matrix = _rescaled(graph, series.dtype, normalization, bound, series.size(-1))
         if series.dim() == 1:
-            return chebyshev_series(matrix, widened(x), series).to(x.dtype)
-        terms = chebyshev_terms(matrix, widened(x), series.size(1), by_term=True).movedim(-2, 0)
+            return chebyshev_series(matrix, signal, series).to(x.dtype).contiguous()
+        terms = chebyshev_terms(matrix, signal, series.size(1), by_term=True).movedim(-2, 0)
         return torch.tensordot(series.to(terms.dtype), terms, 1).to(x.dtype)
 
 
@@ -90,12 +92,13 @@ def inverse_spectral_filter(
                 f"(got {list(coefficients.shape)})"
             )
         inverse, spread = inverse_energy(series)
-        if spread > 100:  # The normal equations would lose too many digits of float32.
+        # With such a spread, the normal equations would lose too many digits of float32.
+        if spread > 100 or series.dtype == torch.float64:
             parts = parts.to(torch.promote_types(parts.dtype, torch.float64))
         terms = torch.tensordot(series.t().to(parts.dtype), parts, 1).movedim(0, -2)
-    matrix = _rescaled(graph, working_dtype(parts), normalization, bound)
+    matrix = _rescaled(graph, working_dtype(parts), normalization, bound, series.size(1))
     out = chebyshev_series(matrix, chebyshev_sum(matrix, terms), inverse.to(matrix.values))
-    return out.to(coefficients.dtype)
+    return out.to(coefficients.dtype).contiguous()
 
 
 def _prepare(
@@ -107,45 +110,53 @@ def _prepare(
 ) -> tuple[GraphOperator, float]:
     """Return a graph whose eigenvalues are real, and lie from 0 to the returned bound."""
     check_normalization(normalization)
-    graph, dtype = operator_for(x, edge_index, weight), working_dtype(x)
+    graph = operator_for(x, edge_index, weight)
     if not isinstance(graph, GraphOperator):
         raise RuntimeError(
             "A spectral filter reads its graph to choose its terms, which torch.func and "
             "torch.export do not allow; use PolyConv there"
         )
     graph.check_undirected("A spectral filter")
-    largest = graph.adjacency(dtype).remember("largest degree", lambda: _largest_degree(graph))
-    safe = 2.0 if normalization else 2 * largest or 2.0
+    safe = _safe_bound(graph, normalization)
     if lambda_max is None or (graph.num_edges == 0 and lambda_max == 0):
         return graph, safe
-    bound = float(lambda_max)
-    if not bound >= safe:
-        matrix = _rescaled(graph, dtype, normalization and "sym", bound)
-        if matrix.remember("explodes", lambda: _explodes(matrix)):
-            raise ValueError(
-                f"'lambda_max' is {bound}, below the largest eigenvalue; see utils.lambda_max"
-            )
-    return graph, bound
+    if not 0 < float(lambda_max) < math.inf:
+        raise ValueError(f"'lambda_max' must be positive and finite (got {float(lambda_max)})")
+    return graph, float(lambda_max)
 
 
-def _largest_degree(graph: GraphOperator) -> float:
-    weight = graph.weights().detach()
-    if graph.num_edges == 0:
-        return 0.0
-    if weight.min() < 0:
-        raise ValueError(f"Edge {first_true(weight < 0)} has a negative weight; filters take none")
-    return float(degree(graph.pattern.edge_index[0], weight, graph.num_nodes).max())
+def _safe_bound(graph: GraphOperator, normalization: str | None) -> float:
+    def largest_degree() -> float:
+        weight = graph.weights().detach()
+        if graph.num_edges == 0:
+            return 0.0
+        if weight.min() < 0:
+            edge = first_true(weight < 0)
+            raise ValueError(f"Edge {edge} has a negative weight; filters take none")
+        return float(degree(graph.edge_index[0], weight, graph.num_nodes).max())
+
+    largest = graph.adjacency(torch.float32).remember("largest degree", largest_degree)
+    return 2.0 if normalization else 2 * largest or 2.0
 
 
 def _rescaled(
-    graph: GraphOperator, dtype: torch.dtype, normalization: str | None, bound: float
+    graph: GraphOperator, dtype: torch.dtype, normalization: str | None, bound: float, K: int
 ) -> SparseMatrix:
-    return graph.rescaled_laplacian(dtype, normalization, torch.tensor(bound, dtype=dtype))
+    """Return `2 L / bound - I`, if K Chebyshev terms of it stay bounded."""
+    lambda_max = torch.tensor(bound, dtype=dtype)
+    if bound < _safe_bound(graph, normalization):
+        symmetric = graph.rescaled_laplacian(dtype, normalization and "sym", lambda_max)
+        count = max(K, _PROBE_TERMS)
+        if symmetric.remember(("explodes", count), lambda: _explodes(symmetric, count)):
+            raise ValueError(
+                f"'lambda_max' is {bound}, below the largest eigenvalue; see utils.lambda_max"
+            )
+    return graph.rescaled_laplacian(dtype, normalization, lambda_max)
 
 
 @torch.no_grad()
-def _explodes(matrix: SparseMatrix) -> bool:
+def _explodes(matrix: SparseMatrix, K: int) -> bool:
     """Tell whether a high Chebyshev term enlarges a signal, as it can only beyond [-1, 1]."""
     probe = torch.randn(1, matrix.num_rows, 1, generator=torch.Generator().manual_seed(0))
-    *_, term = recur([matrix], probe.to(matrix.values), _PROBE_TERMS)
+    *_, term = recur([matrix], probe.to(matrix.values), K)
     return not term.norm().item() <= 1.1 * probe.norm().item()

@@ -44,9 +44,10 @@ def fourier_basis(
         )
     graph.check_undirected("A Fourier basis")
     laplacian, like = host_laplacian(graph, normalization), graph.weights().detach()
-    values, vectors = lowest_eigenpairs(
-        (laplacian + laplacian.T) / 2, count, bool((like < 0).any())
-    )
+    signed = bool((like < 0).any())
+    values, vectors = lowest_eigenpairs((laplacian + laplacian.T) / 2, count, signed)
+    if not signed:  # Such a Laplacian has no negative eigenvalue, so these are rounded zeros.
+        values = values.masked_fill(values < 1e-15 * laplacian.diagonal().max(initial=0), 0)
     if count > 0:
         vectors *= vectors.gather(0, vectors.abs().argmax(0, keepdim=True)).sign()
     return values.to(like), vectors.to(like).contiguous()

@@ -68,7 +68,8 @@ def lanczos_basis(
             lambda v: pack(multiply(laplacian, unpack(v))) / scale, pack(columns), K
         )
     parts = unpack(parts.movedim(-2, 0))
-    return parts.view(K, x.size(-2), *x.shape[:-2], x.size(-1)).movedim(1, -2).to(x.dtype)
+    parts = parts.view(K, x.size(-2), *x.shape[:-2], x.size(-1))
+    return parts.movedim(1, -2).to(x.dtype).contiguous()
 
 
 def _packing(

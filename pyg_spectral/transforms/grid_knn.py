@@ -1,3 +1,5 @@
+from typing import Any
+
 import torch
 from torch import Tensor
 from torch_geometric.data import Data
@@ -13,7 +15,7 @@ class GridKNN(Transform):
 
     The image is a `[C, H, W]` or `[H, W]` tensor, alone or as the `image` or `x` of a `Data`.
     Integer pixels become floats of the same value. Images of one size share one `edge_index` and
-    one `edge_weight`, so edit neither in place.
+    one `edge_weight`; after an edit in place, later images get a fresh pair.
 
     Args:
         height: If given, other sizes are refused, and `[H * W, C]` signals are accepted too.
@@ -40,7 +42,7 @@ class GridKNN(Transform):
             raise ValueError("'width' needs 'height'")
         self.height, self.width = height, height if width is None else width
         self.k, self.diagonals, self.edges = check_count(k, "k", least=1), diagonals, edges
-        self._graphs: dict[object, tuple[Tensor, Tensor]] = {}
+        self._graphs: dict[object, Any] = {}
 
     def forward(self, data: Tensor | Data) -> Data:
         data = Data(x=data) if isinstance(data, Tensor) else data
@@ -74,11 +76,12 @@ class GridKNN(Transform):
 
     def _graph(self, height: int, width: int, device: torch.device) -> tuple[Tensor, Tensor]:
         key = (height, width, self.k, self.diagonals, device)
-        graph = self._graphs.get(key)
-        if graph is None:
+        graph, original = self._graphs.get(key, (None, None))
+        if not isinstance(original, tuple) or not all(map(torch.equal, graph, original)):
             with lasting():
                 edge_index, edge_weight = grid_graph(height, width, self.k, self.diagonals)
-                graph = edge_index.to(device), edge_weight.to(device)
+                original = edge_index.to(device), edge_weight.to(device)
+                graph = original[0].clone(), original[1].clone()
             # Photographs of ever new sizes must not pile up.
-            self._graphs = dict([*list(self._graphs.items())[-7:], (key, graph)])
+            self._graphs = dict([*list(self._graphs.items())[-7:], (key, (graph, original))])
         return graph

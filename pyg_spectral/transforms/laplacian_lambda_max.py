@@ -1,19 +1,23 @@
+import numpy as np
 import torch
+from torch_geometric import transforms
 from torch_geometric.data import Batch, Data
 
 from pyg_spectral.coarsening.data import weights_of
-from pyg_spectral.graph.normalization import DEFAULT_NORMALIZATION, check_normalization
-from pyg_spectral.spectral.bound import lambda_max
-from pyg_spectral.transforms.base import Transform, graph_of, record_slices
+from pyg_spectral.graph.normalization import check_normalization
+from pyg_spectral.spectral.bound import largest_eigenvalue
+from pyg_spectral.transforms.base import graph_of, record_slices
 
 
-class LaplacianLambdaMax(Transform):
+class LaplacianLambdaMax(transforms.LaplacianLambdaMax):
     """Stores the graph's `lambda_max`, for `ChebConv`; for a batch, one value per graph.
 
-    The weights are `edge_weight`, else an `edge_attr` of one number per edge.
+    The weights are `edge_weight`, else an `edge_attr` of one number per edge. Of a directed graph's
+    complex eigenvalue it takes the real part, as PyG does.
 
     Args:
-        normalization: That of the layer, whose default it shares.
+        normalization: `None`, `"sym"` or `"rw"`. The default is PyG's, while `ChebConv`'s is
+            `"sym"`.
         is_undirected: PyG's hint. Symmetry is checked in any case, so it changes nothing.
 
     Example:
@@ -22,15 +26,13 @@ class LaplacianLambdaMax(Transform):
         2.0
     """
 
-    def __init__(
-        self, normalization: str | None = DEFAULT_NORMALIZATION, is_undirected: bool = False
-    ) -> None:
+    def __init__(self, normalization: str | None = None, is_undirected: bool = False) -> None:
         check_normalization(normalization)
-        self.normalization, self.is_undirected = normalization, is_undirected
+        super().__init__(normalization, is_undirected)
 
     def forward(self, data: Data) -> Data:
-        graph, weight = graph_of(data, self), weights_of(data)
-        values = lambda_max(graph, weight, self.normalization, data.num_nodes, data.batch)
+        graph = graph_of(data, self), weights_of(data)
+        values = largest_eigenvalue(*graph, self.normalization, data.num_nodes, data.batch, np.real)
         if isinstance(data, Batch):
             values = torch.cat([values, values.new_zeros(data.num_graphs - len(values))])
             record_slices(data, lambda_max=(torch.ones(len(values), dtype=torch.long), None))

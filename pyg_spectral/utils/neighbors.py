@@ -9,6 +9,7 @@ from scipy.spatial.distance import cdist
 from torch import Tensor
 
 from pyg_spectral.kernels.cpu import kdtree
+from pyg_spectral.kernels.cpu.runtime import start_threads
 from pyg_spectral.utils.ranking import top_k
 
 Metric: TypeAlias = str | Callable[[np.ndarray, np.ndarray], float]
@@ -155,6 +156,7 @@ def _rough_shortlist(centred: Tensor, k: int) -> tuple[np.ndarray, np.ndarray]:
 
 def _descent(points: np.ndarray, k: int) -> Iterator[tuple[np.ndarray, Neighbors]]:
     """Shortlist by NN-descent; then measure the shortlist."""
+    start_threads()  # before PyNNDescent does, which would change the process
     try:
         from pynndescent import NNDescent
     except ImportError as error:

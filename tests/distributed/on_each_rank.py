@@ -1,6 +1,7 @@
 """What `test_ranks.py` runs under torchrun: `on_each_rank.py FOLDER SCENARIO...`."""
 
 import copy
+import io
 import os
 import signal
 import sys
@@ -126,7 +127,13 @@ def mistakes_are_named(folder):
         ShardedLightGCN(5, 1, 1)
     with pytest.raises(ValueError, match="same users"):
         Recommender(twins()[1], TRAIN).recommend_many([dist.get_rank()], group=dist.group.WORLD)
-    torch.save(twins(8)[0].state_dict(), folder / f"{dist.get_rank()}.pt")
+    state = twins(8)[0].state_dict()
+    for part in (state, copy.deepcopy(state), {key: t.clone() for key, t in state.items()}):
+        with pytest.raises(ValueError, match="only some of the table's columns"):
+            torch.save(part, io.BytesIO())
+    torch.save(state["embedding.weight"].full_tensor(), io.BytesIO())
+    del state["embedding.weight"].device_mesh._refuses_pickling  # as format 1 wrote it
+    torch.save(state, folder / f"{dist.get_rank()}.pt")
     dist.barrier()
     twins(8)[0].load_state_dict(torch.load(folder / f"{dist.get_rank()}.pt"))
     with pytest.raises(ValueError, match="another rank's"):

@@ -3,11 +3,13 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
+import numba
 import pytest
 import torch
 from torch_geometric.data import Data
 from torch_geometric.loader import DataLoader
 
+from pyg_spectral.kernels.cpu import runtime
 from pyg_spectral.nn import ChebConv, CoarsenedPool, LightGCNConv
 from pyg_spectral.transforms import Coarsen, GaussianKNN, LaplacianLambdaMax
 from tests.reference import messy_graph, with_gradients
@@ -79,3 +81,21 @@ if hasattr(os, "fork"):
 def test_the_process_is_left_as_it_was(layer):
     env = {**os.environ, "NUMBA_THREADING_LAYER": layer, "NUMBA_NUM_THREADS": "4"}
     subprocess.run([sys.executable, "-c", PROGRAM], env=env, check=True, timeout=300)
+
+
+@pytest.mark.parametrize(
+    ("platform", "settings", "expected"),
+    [
+        ("darwin", {}, "workqueue"),
+        ("darwin", {"THREADING_LAYER": "omp"}, "omp"),
+        ("darwin", {"THREADING_LAYER_PRIORITY": ["omp", "tbb", "workqueue"]}, "default"),
+        ("linux", {}, "default"),
+    ],
+)
+def test_macos_avoids_openmp_unless_it_is_chosen(platform, settings, expected, monkeypatch):
+    runtime.start_threads()
+    monkeypatch.setattr(sys, "platform", platform)
+    for name, value in {"THREADING_LAYER": "default", **settings}.items():
+        monkeypatch.setattr(numba.config, name, value)
+    runtime.start_threads.__wrapped__()
+    assert expected == numba.config.THREADING_LAYER

@@ -146,3 +146,15 @@ def test_weights_that_start_at_zero_can_grow():
     conv = PolyConv(4, nonnegative=True)
     conv(torch.randn(12, 3), *messy_graph()).square().sum().backward()
     assert conv.weight.grad.all()
+
+
+@pytest.mark.parametrize(
+    ("basis", "most"), [("interpolation", 12), ("monomial", 20), ("bernstein", 20), ("jacobi", 20)]
+)
+def test_a_directed_graph_is_filtered_accurately_or_refused(basis, most):
+    ring, x = torch.stack([torch.arange(99), torch.arange(99).roll(1)]), torch.randn(99, 1)
+    assert_close(PolyConv(most, basis)(x, ring), x, atol=1e-3, rtol=0)
+    with pytest.raises(ValueError, match=f"K above {most} needs an undirected graph"):
+        PolyConv(most + 1, basis)(x, ring)
+    both_ways = torch.cat([ring, ring.flip(0)], dim=1)
+    assert_close(PolyConv(50, basis)(x, both_ways), x, atol=1e-4, rtol=0)

@@ -1,3 +1,6 @@
+import copy
+import pickle
+
 import pytest
 import torch
 from hypothesis import given
@@ -9,10 +12,11 @@ from torch_geometric.explain.algorithm.utils import set_masks
 from torch_geometric.loader import DataLoader
 from torch_geometric.utils import scatter
 
-from pyg_spectral.nn import CoarsenedPool, CoarsenedUnpool
+from pyg_spectral import CoarsenedData, Hierarchy
+from pyg_spectral.nn import ChebNet, CoarsenedPool, CoarsenedUnpool
 from pyg_spectral.transforms import Coarsen, GaussianKNN, LaplacianLambdaMax
 from pyg_spectral.utils import coarsen, grid_graph
-from tests.reference import assert_values, dense, with_gradients
+from tests.reference import NO_EDGES, assert_values, dense, with_gradients
 from tests.strategies import graphs
 
 PAIR = coarsen(torch.tensor([[0, 1], [1, 0]]), num_nodes=3)
@@ -157,3 +161,53 @@ def test_pooling_follows_its_hierarchy():
     assert_values(pool(x, hierarchy), [2, 5])
     with torch.inference_mode():
         assert_values(pool(x, hierarchy.double()), [2, 5])
+
+
+def test_pooling_agrees_with_the_clusters_after_any_edit(backend):
+    given = torch.tensor([0, 0, 1])
+    hierarchy = Hierarchy([(NO_EDGES, None)] * 2, [given], [3, 2])
+    x, unpool = torch.tensor([[1.0], [2], [4]]), CoarsenedUnpool()
+    for edited, values in ((given, [0, 0, 1]), (given, [0, 1, 1]), (None, [1, 0, 1])):
+        (hierarchy.cluster(0) if edited is None else edited).numpy()[:] = values
+        for reduce in REDUCTIONS:
+            pooled = CoarsenedPool(2, reduce)(x, hierarchy)
+            assert_close(pooled, scatter(x, hierarchy.cluster(0), reduce=reduce))
+        assert_close(unpool(pooled, hierarchy, 1), pooled[hierarchy.cluster(0)])
+
+
+def quadtree():
+    clusters = [torch.arange(192) // 4, torch.arange(48) // 4]
+    return Hierarchy([(NO_EDGES, None)] * 3, clusters, [192, 48, 12])
+
+
+@pytest.mark.parametrize(("size", "level"), [(1, 0), (4, 1), (16, 2)])
+def test_size_is_the_largest_cluster_of_any_hierarchy(size, level):
+    x = torch.randn(192, 3)
+    pooled = CoarsenedPool(size)(x, quadtree())
+    assert_close(pooled, x.view(-1, size, 3).amax(1))
+    assert_close(CoarsenedPool(size)(Data(x=x), quadtree()).x, pooled)
+    restored = CoarsenedUnpool(size)(pooled, quadtree(), level)
+    assert_close(restored, pooled.repeat_interleave(size, 0))
+
+
+@pytest.mark.parametrize("size", [2, 8])
+def test_a_size_between_two_levels_is_refused(size):
+    with pytest.raises(ValueError, match=r"up to \[4, 16\] nodes"):
+        CoarsenedPool(size)(torch.ones(192, 1), quadtree())
+    with pytest.raises(ValueError, match=r"up to \[4, 16\] nodes"):
+        CoarsenedUnpool(size)(torch.ones(12, 1), quadtree(), 2)
+
+
+def test_chebnet_on_a_hierarchy_with_four_children():
+    model, x = ChebNet(quadtree(), channels=(2, 3), K=2, pool_sizes=4).eval(), torch.rand(2, 192, 1)
+    assert model.dense[0].in_features == 12 * 3
+    stored = copy.deepcopy(model)  # Format 1 crossed one level for each doubling of the size.
+    stored.levels, stored.pools[0].size, stored.pools[1].size = [0, 1, 2], 2, 2
+    assert_close(pickle.loads(pickle.dumps(stored))(x), model(x))
+
+
+def test_the_compiler_takes_no_wide_clusters_for_pairs():
+    data = CoarsenedData.from_hierarchy({"edge_index": NO_EDGES}, quadtree())
+    pool = torch.compile(CoarsenedPool(4), backend="aot_eager")
+    with pytest.raises(RuntimeError, match="pass a Hierarchy"):
+        pool(torch.ones(192, 1), data)

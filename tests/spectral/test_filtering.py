@@ -141,9 +141,51 @@ def test_the_default_takes_enough_terms_for_a_hub(response):
     assert_close(out.view(-1, 300)[0], torch.ones(300), atol=2e-3, rtol=0)
 
 
-def test_a_jump_and_a_slightly_low_bound():
-    with pytest.warns(UserWarning, match="jump"):
-        assert_close(*(spectral_filter(X, EDGES, responses.low_pass(1), K) for K in (None, 30)))
+@pytest.mark.parametrize("jackson", [False, True])
+@pytest.mark.parametrize(
+    "response",
+    [
+        responses.low_pass(1),
+        responses.tikhonov(1e6),
+        responses.tikhonov(1e12),
+        responses.heat(1e12),
+        responses.high_pass(1e-8),
+        responses.low_pass(2 - 1e-7),
+        [responses.heat(), responses.band_pass(0.50001, 0.50002)],
+        lambda eigenvalues: (eigenvalues != 1).float(),
+    ],
+)
+def test_the_default_refuses_what_it_cannot_follow(response, jackson):
+    for function in (spectral_filter, inverse_spectral_filter):
+        with pytest.raises(ValueError, match="Pass 'K'"):
+            function(X, EDGES, response, jackson=jackson)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize(
+    ("response", "jackson"),
+    [
+        (responses.tikhonov(1e5), False),
+        (responses.heat(1e5), False),
+        (responses.high_pass(0.01, 0.002), False),
+        (responses.heat(5), True),
+    ],
+)
+def test_the_default_meets_its_tolerance_at_every_eigenvalue(response, jackson, dtype):
+    out = spectral_filter(VECTORS.to(dtype), EDGES, response, None, WEIGHT, jackson=jackson)
+    assert out.dtype == dtype
+    assert (out - exact(response, VECTORS)).norm(dim=0).max() <= 1e-3
+
+
+def test_each_response_of_a_list_meets_its_own_tolerance():
+    bank = [responses.heat(), lambda eigenvalues: 1e-6 / (1 + 500 * eigenvalues)]
+    out = spectral_filter(VECTORS, EDGES, bank, None, WEIGHT)
+    assert (out[1] - exact(bank[1], VECTORS)).norm(dim=0).max() <= 1e-9
+
+
+def test_a_slightly_low_bound():
+    with pytest.raises(ValueError, match="below the largest"):
+        spectral_filter(X, EDGES, torch.exp, 2000, WEIGHT, lambda_max=0.9999 * VALUES[-1])
     with pytest.raises(ValueError, match="below the largest"):
         spectral_filter(X, EDGES, torch.exp, 30, WEIGHT, lambda_max=0.99 * VALUES[-1])
 

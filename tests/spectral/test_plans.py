@@ -4,10 +4,10 @@ from torch.testing import assert_close
 from torch_geometric.utils import to_undirected
 
 from pyg_spectral import GraphOperator
-from pyg_spectral.graph.blocks import is_node_major, node_major
-from pyg_spectral.nn import ChebConv
+from pyg_spectral.graph.blocks import node_major
+from pyg_spectral.nn import ChebConv, ChebNet
 from pyg_spectral.spectral import plans
-from pyg_spectral.utils import grid_graph
+from pyg_spectral.utils import coarsen, grid_graph
 from tests.reference import NORMALIZATIONS, dense, dense_cheb, messy_graph, with_gradients
 
 
@@ -28,9 +28,7 @@ def test_every_plan_and_layout_equals_the_formula(
             (first,) = torch.autograd.grad(out.sin().sum(), x, create_graph=True)
             results.append((out, *with_gradients(first, x, *conv.parameters())))
         assert_close(*results)
-        assert (
-            is_node_major(results[0][0]) if is_node_major(signal) else results[0][0].is_contiguous()
-        )
+        assert results[0][0].is_contiguous()
 
 
 @pytest.fixture
@@ -61,3 +59,51 @@ def test_other_calls_keep_to_the_recurrence(decompositions):
     with torch.autocast("cpu"):
         conv(x, edges, weight)
     assert decompositions == []
+
+
+def two_rings():
+    ring = to_undirected(torch.stack([torch.arange(72), torch.arange(72).roll(1)]))
+    return torch.cat([ring, ring + 72], dim=1), torch.ones(288)
+
+
+def cut_in_two():
+    edges, weight = grid_graph(12)
+    return edges, weight * ((edges[0] < 72) == (edges[1] < 72))
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+@pytest.mark.parametrize(
+    ("graph", "K", "spoil"),
+    [
+        (grid_graph(12), 5, torch.nan),
+        (grid_graph(12), 5, 1e6),
+        (two_rings(), 40, torch.nan),
+        (cut_in_two(), 25, 1e6),
+    ],
+)
+def test_nothing_changes_beyond_the_filters_reach(graph, K, spoil, compiled):
+    conv, x = ChebConv(32, 32, K), torch.randn(128, 144, 32, requires_grad=True)
+    factor = torch.ones(144, 1).index_fill(0, torch.tensor(0), spoil)
+    run = torch.compile(conv, backend="aot_eager") if compiled else conv
+    clean, spoiled = run(x, *graph), run(x * factor, *graph)
+    assert torch.equal(spoiled[:, 100:], clean[:, 100:])
+    direction = torch.randn_like(clean)
+    (clean_grad,) = torch.autograd.grad(clean, x, direction)
+    (spoiled_grad,) = torch.autograd.grad(run(x, *graph), x, direction * factor)
+    assert torch.equal(spoiled_grad[:, 100:], clean_grad[:, 100:])
+
+
+@pytest.mark.parametrize(("K", "expected"), [(6, []), (7, [7])])
+def test_the_eigenbasis_needs_a_hop_for_each_step_of_the_diameter(
+    K, expected, decompositions, monkeypatch
+):
+    monkeypatch.setattr(plans, "_eigenbasis_pays", lambda *_: True)
+    path = to_undirected(torch.stack([torch.arange(6), torch.arange(1, 7)]))
+    ChebConv(2, 2, K)(torch.randn(3, 7, 2), path)
+    assert decompositions == expected
+
+
+def test_chebnet_on_mnist_filters_its_second_level_in_the_eigenbasis(decompositions):
+    hierarchy = coarsen(*grid_graph(28), levels=4)
+    ChebNet(hierarchy)(torch.rand(100, 784, 1))
+    assert decompositions == [hierarchy.sizes[2]]

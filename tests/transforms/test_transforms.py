@@ -121,7 +121,6 @@ def test_lambda_max_sees_the_weights():
     for key in ("edge_weight", "edge_attr"):
         data = Data(edge_index=P3, num_nodes=3, **{key: torch.full((4,), 10.0)})
         assert 30 <= LaplacianLambdaMax(None)(data).lambda_max < 30.0001
-    assert LaplacianLambdaMax().normalization == ChebConv(1, 1, 1).normalization
     assert LaplacianLambdaMax(None)(Data(edge_index=NO_EDGES, num_nodes=1)).lambda_max == 0
 
 

@@ -1,3 +1,4 @@
+import subprocess
 import sys
 
 import numpy as np
@@ -134,10 +135,21 @@ def test_a_grid_without_diagonals():
     assert len(weight.unique()) == 1
 
 
-def test_approximate_cosine_neighbours(monkeypatch):
-    monkeypatch.setattr(neighbors, "_EXACT_POINTS", 100)
-    pos = torch.randn(1500, 8) @ torch.randn(8, 40)
-    found, exact = (dense(*knn_graph(pos, 8, "cosine", approximate=a), 1500) for a in (True, False))
+APPROXIMATE = """
+import multiprocessing, sys, torch
+from pyg_spectral.utils import knn_graph
+torch.set_num_threads(1)
+torch.save(knn_graph(torch.load(sys.argv[1]), 8, "cosine", approximate=True), sys.argv[1])
+assert torch.get_num_threads() == 1
+multiprocessing.set_start_method("spawn")
+"""
+
+
+def test_approximate_cosine_neighbours_leave_the_process_as_it_was(monkeypatch, tmp_path):
+    pos, path = torch.randn(4100, 8) @ torch.randn(8, 40), tmp_path / "graph.pt"
+    torch.save(pos, path)
+    subprocess.run([sys.executable, "-c", APPROXIMATE, path], check=True, timeout=600)
+    found, exact = dense(*torch.load(path), 4100), dense(*knn_graph(pos, 8, "cosine"), 4100)
     assert ((found > 0) & (exact > 0)).sum() > 0.98 * (exact > 0).sum()
     assert_close(found[found * exact > 0], exact[found * exact > 0], atol=0.01, rtol=0)
     monkeypatch.setitem(sys.modules, "pynndescent", None)

@@ -1,9 +1,9 @@
 """How kernels are compiled, handed tensors and spread over threads."""
 
-import contextlib
 import functools
 import multiprocessing
 import os
+import sys
 import threading
 from collections.abc import Callable
 from typing import Any
@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 from torch.utils.dlpack import to_dlpack
 
+from pyg_spectral.kernels.cpu.caching import keep_on_disk
 from pyg_spectral.kernels.memory import materialised
 
 Array = np.ndarray
@@ -30,12 +31,20 @@ if hasattr(os, "register_at_fork"):
 
 def kernel(function: Kernel, **options: Any) -> Kernel:
     """Compile `function` on its first call, and keep the machine code on disk."""
-    compiled = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True, **options)(
-        function
+    if numba.config.DISABLE_JIT:
+        return _needs_compiler
+    compiled = numba.njit(
+        function, nogil=True, error_model="numpy", no_cfunc_wrapper=True, **options
     )
-    with contextlib.suppress(RuntimeError):  # No folder is writable: compile in every process.
-        compiled.enable_caching()
+    keep_on_disk(compiled)
     return compiled
+
+
+def _needs_compiler(*args: Any) -> None:
+    raise RuntimeError(
+        "The CPU kernels cannot run with NUMBA_DISABLE_JIT set. Unset it, or run the layers on "
+        "plain torch with pyg_spectral.set_backend('portable')"
+    )
 
 
 def threaded_kernel(function: Kernel) -> Kernel:
@@ -73,7 +82,7 @@ def launch(serial: Kernel, threaded: Kernel, work: int, *args: Any) -> None:
         serial(0, 1, *args)
         return
     try:
-        _start_pool()
+        start_threads()
         if (users_count := numba.get_num_threads()) == threads:
             threaded(parts, *args)
             return
@@ -87,8 +96,14 @@ def launch(serial: Kernel, threaded: Kernel, work: int, *args: Any) -> None:
 
 
 @functools.cache
-def _start_pool() -> None:
+def start_threads() -> None:
     """Start Numba's threads and undo what that does to the rest of the process."""
+    is_chosen = numba.config.THREADING_LAYER != "default" or (
+        list(numba.config.THREADING_LAYER_PRIORITY) != ["tbb", "omp", "workqueue"]
+    )
+    if sys.platform == "darwin" and not is_chosen:
+        # Numba's OpenMP layer crashes beside torch's own copy of libomp, and PyPI has no TBB there.
+        numba.config.THREADING_LAYER = "workqueue"
     threads, method = torch.get_num_threads(), multiprocessing.get_start_method(allow_none=True)
     numba.get_num_threads()
     if torch.get_num_threads() != threads:

@@ -2,7 +2,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch_geometric.nn import Linear
+from torch_geometric.nn import Linear, conv
 from torch_geometric.nn.inits import zeros
 from torch_geometric.typing import Adj, OptTensor
 
@@ -16,7 +16,7 @@ from pyg_spectral.spectral.chebyshev import MAX_TERMS, chebyshev_values
 from pyg_spectral.spectral.plans import chebyshev_filter
 
 
-class ChebConv(LaplacianConv):
+class ChebConv(LaplacianConv, conv.ChebConv):
     r"""The convolution of `ChebNet <https://arxiv.org/abs/1606.09375>`_; PyG's `ChebConv`.
 
     .. math::
@@ -32,8 +32,8 @@ class ChebConv(LaplacianConv):
         normalization: `"sym"` for `I - D^-1/2 A D^-1/2`, `"rw"` for `I - D^-1 A`, `None` for
             `D - A`.
         bias: Whether to learn a bias.
-        eigenbasis: Whether a small undirected graph under many signals may be filtered in its
-            eigenbasis. Turn it off if such a graph changes on every call.
+        eigenbasis: Whether many signals may be filtered in the eigenbasis of a small undirected
+            graph that K - 1 hops span. Turning it off is faster if that graph keeps changing.
         **kwargs: Arguments of `MessagePassing`.
 
     Shapes:
@@ -102,7 +102,7 @@ class ChebConv(LaplacianConv):
                 )
                 weights = torch.stack([weight_of(lin, x) for lin in self.lins])
                 out = chebyshev_filter(self._oriented(matrix), x, weights, self.eigenbasis)
-                return self._add_bias(out)
+                return self._laid_out(self._add_bias(out))
 
         terms = self._propagated_terms(
             x, edge_index, edge_weight, len(self.lins), lambda_max, batch

@@ -8,10 +8,11 @@ from pyg_spectral.graph import Graph
 from pyg_spectral.graph.checks import check_count
 from pyg_spectral.graph.limits import check_weights
 from pyg_spectral.graph.normalization import DEFAULT_NORMALIZATION
+from pyg_spectral.nn.base import SignalLayer
 from pyg_spectral.spectral.fourier import fourier_basis, fourier_filter
 
 
-class FourierConv(torch.nn.Module):
+class FourierConv(SignalLayer):
     r"""The non-parametric filter of `Bruna et al. <https://arxiv.org/abs/1312.6203>`_.
 
     .. math::
@@ -81,7 +82,7 @@ class FourierConv(torch.nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         out = fourier_filter(self.eigenvectors.to(self.weight.dtype), x, self.response())
-        return out if self.bias is None else out + self.bias
+        return self._laid_out(out if self.bias is None else out + self.bias)
 
     def extra_repr(self) -> str:
         return f"{self.in_channels}, {self.out_channels}, weights={len(self.weight)}"

@@ -24,7 +24,8 @@ class LightGCNConv(KernelMessagePassing):
     a source's degree is the sum of its outgoing ones.
 
     Args:
-        normalize: Whether to divide by the degrees. Pass `False` for weights that are normalised.
+        normalize: Whether to divide by the degrees. Pass `False` for weights that are normalised;
+            `BipartiteAdjacency`'s are refused otherwise.
         **kwargs: Arguments of `MessagePassing`.
 
     Shapes:
@@ -62,17 +63,18 @@ class LightGCNConv(KernelMessagePassing):
             bipartite = True
         if not isinstance(sent, Tensor):
             raise TypeError("'x' must be a tensor, or a pair with a tensor for the senders")
-        check_signal(sent)
+        sums_integers = not (self.normalize or sent.is_floating_point() or sent.is_complex())
+        check_signal(sent.float() if sums_integers else sent)
         size = self._size(sent, receivers, edge_index, side)
         # A rectangle is bipartite too, but an `EdgeIndex` may just have guessed its size.
         if size[0] != size[1] and not formats.is_edge_list(edge_index):
             bipartite = True
 
         if not torch.jit.is_scripting():  # noqa: SIM102 (TorchScript skips only a plain test)
-            if self._uses_kernels(sent):
+            if self._uses_kernels(sent) and not sums_integers:
                 operator = self._prepare(sent, edge_index, edge_weight, size)
                 matrix = operator.derive(self._recipe(bipartite), working_dtype(sent))
-                return multiply(matrix, widened(sent)).to(sent.dtype)
+                return self._laid_out(multiply(matrix, widened(sent)).to(sent.dtype))
 
         edges, weight = self._edges(edge_index, edge_weight, size)
         if weight is not None or self.normalize or not self._keeps_loops:
@@ -80,11 +82,12 @@ class LightGCNConv(KernelMessagePassing):
             weight = adjacency_entries(
                 edges, weight, size, self.normalize, bipartite, side, self._keeps_loops
             )
-        signal = widened(sent)
+        signal = sent if sums_integers else widened(sent)
         if not torch.jit.is_scripting():
             edges, signal = self._as_given(edge_index, edges, weight, size, signal, receivers)
         # propagate_type: (x: Tensor, edge_weight: OptTensor)
-        return self.propagate(edges, x=signal, edge_weight=weight, size=size).to(sent.dtype)
+        out = self.propagate(edges, x=signal, edge_weight=weight, size=size)
+        return out if sums_integers else out.to(sent.dtype)
 
     def message(self, x_j: Tensor, edge_weight: OptTensor) -> Tensor:
         return x_j if edge_weight is None else self._weigh(x_j, edge_weight)

@@ -6,7 +6,7 @@ from torch_geometric.typing import Adj, OptTensor
 
 from pyg_spectral.graph.checks import check_channels, check_count, check_signal
 from pyg_spectral.graph.limits import check_weights
-from pyg_spectral.graph.modes import widened, working_dtype
+from pyg_spectral.graph.modes import kernels_are_usable, widened, working_dtype
 from pyg_spectral.nn.conv.base import LaplacianConv
 from pyg_spectral.spectral.bases import basis_matrix
 from pyg_spectral.spectral.chebyshev import chebyshev_values
@@ -25,6 +25,7 @@ class PolyConv(LaplacianConv):
     - `"jacobi"` (JacobiConv): `P_j^(a,b)(I - L)`.
 
     The filter starts as the identity. L is `ChebConv`'s, so the graph's self-loops are ignored.
+    A directed graph takes up to 20 terms (12 for `"interpolation"`), or any number of Chebyshev's.
 
     Args:
         K: Number of terms.
@@ -86,20 +87,34 @@ class PolyConv(LaplacianConv):
         if self.weight.dim() == 2:
             check_channels(x, self.weight.size(1))
         series = self._series(working_dtype(x))
+        if not torch.jit.is_scripting():
+            self._check_accuracy(x, edge_index, edge_weight)
         if not torch.jit.is_scripting():  # noqa: SIM102 (TorchScript skips only a plain test)
             if self._uses_kernels(x):
                 matrix = self._operator(x, edge_index, edge_weight).shifted_laplacian(
                     working_dtype(x), bool(self._loop_weight)
                 )
-                return chebyshev_series(self._oriented(matrix), widened(x), series).to(x.dtype)
+                out = chebyshev_series(self._oriented(matrix), widened(x), series)
+                return self._laid_out(out.to(x.dtype))
         terms = self._propagated_terms(x, edge_index, edge_weight, self.K, torch.tensor(2.0), None)
-        return torch.stack([series[k] * term for k, term in enumerate(terms)]).sum(0).to(x.dtype)
+        out = torch.stack([series[k] * term for k, term in enumerate(terms)]).sum(0)
+        return out.to(x.dtype).contiguous()
 
     def response(self, eigenvalues: Tensor) -> Tensor:
         """Return the gain at each of L's eigenvalues, as `[E]`, or `[E, channels]`."""
         eigenvalues = torch.as_tensor(eigenvalues)
         series = self._series(torch.promote_types(working_dtype(eigenvalues), self.weight.dtype))
         return chebyshev_values(eigenvalues.to(series) - 1, self.K) @ series
+
+    def _check_accuracy(self, x: Tensor, graph: Any, weight: OptTensor) -> None:
+        """Refuse a long series on a directed graph, where rounding grows 2.4 times a term."""
+        is_sensitive = self.basis == "interpolation" and working_dtype(x) == torch.float32
+        most = 12 if is_sensitive else 20  # terms that stay within 1e-3 on a one-way ring
+        if self.basis != "chebyshev" and most < self.K and kernels_are_usable():
+            count = x.size(self.node_dim)
+            self._prepare(x, graph, weight, (count, count)).check_undirected(
+                f"The {self.basis} basis with K above {most}"
+            )
 
     def _series(self, dtype: torch.dtype) -> Tensor:
         weight = (self.weight.clamp(min=0) if self.nonnegative else self.weight).to(dtype)

@@ -32,7 +32,7 @@ class EmbeddingModel(torch.nn.Module):
     ranks = ALONE  # among which the columns are shared out
 
     def __init__(self, num_nodes: int, embedding_dim: int, num_layers: int) -> None:
-        super().__init__()
+        torch.nn.Module.__init__(self)  # past PyG's `LightGCN`, which ours extends
         self.num_nodes = check_count(num_nodes, "num_nodes")
         self.embedding_dim = check_count(embedding_dim, "embedding_dim", least=1)
         self.num_layers = check_count(num_layers, "num_layers", most=1000)

@@ -16,7 +16,7 @@ from pyg_spectral.graph.blocks import node_major
 from pyg_spectral.graph.checks import check_count, check_share, check_signal
 from pyg_spectral.graph.limits import check_weights
 from pyg_spectral.graph.lookup import prepare
-from pyg_spectral.graph.modes import is_eager, lasting, needs_grad
+from pyg_spectral.graph.modes import is_eager, lasting
 from pyg_spectral.nn.conv.cheb_conv import ChebConv
 from pyg_spectral.nn.conv.fourier_conv import FourierConv
 from pyg_spectral.nn.conv.lanczos_conv import LanczosConv
@@ -102,24 +102,20 @@ class ChebNet(nn.Module):
         self.K = _for_each_stage(K, channels, "K")
         sizes = _for_each_stage(pool_sizes, channels, "pool_sizes")
         self.pools: Any = nn.ModuleList(CoarsenedPool(size, pooling) for size in sizes)
-        self.levels: list[int] = [
-            0,
-            *itertools.accumulate(size.bit_length() - 1 for size in map(int, sizes)),
-        ]
         # A shallow copy, so that `.to()` and loading leave the caller's hierarchy alone.
-        self.hierarchy = None if hierarchy is None else copy.copy(self._checked(hierarchy))
+        self.hierarchy = None if hierarchy is None else copy.copy(as_hierarchy(hierarchy))
         if self.hierarchy is not None and len(self.hierarchy.level_sizes) > 1:
             raise ValueError("For a batch of different graphs, build the model with hierarchy=None")
         self.convs, self.biases, self.dense = self._layers(self.hierarchy)
+        self._keep_layout()
         self.reset_parameters()
         if self.hierarchy is not None:
             self.to(self.hierarchy.level_sizes.device)
 
     def _layers(self, hierarchy: Any) -> tuple[Any, Any, Any]:
         convs, biases = nn.ModuleList(), nn.ParameterList()
-        for widths, K, level in zip(
-            itertools.pairwise(self.widths), self.K, self.levels, strict=False
-        ):
+        stages = [0] * len(self.K) if hierarchy is None else self._stage_levels(hierarchy)
+        for widths, K, level in zip(itertools.pairwise(self.widths), self.K, stages, strict=False):
             if self.filter in ("chebyshev", "lanczos"):
                 convs.append(
                     (ChebConv if self.filter == "chebyshev" else LanczosConv)(
@@ -135,9 +131,7 @@ class ChebNet(nn.Module):
                     convs.append(SplineFilterConv(*widths, K, graph, bias=False))
             nodes = [hierarchy.sizes[level]] if self.bias == "node" else []
             biases.append(torch.empty(*nodes, widths[1]))
-        first = self.widths[-1] * (
-            hierarchy.sizes[self.levels[-1]] if self.readout == "flatten" else 1
-        )
+        first = self.widths[-1] * (hierarchy.sizes[stages[-1]] if self.readout == "flatten" else 1)
         dense = []
         for sizes in itertools.pairwise([first, *self.dense_sizes]):
             check_weights(*sizes)
@@ -162,7 +156,8 @@ class ChebNet(nn.Module):
                 "This model has its own hierarchy; for different graphs, build it with "
                 "hierarchy=None"
             )
-        levels = self._checked(self.hierarchy if hierarchy is None else hierarchy)
+        levels = as_hierarchy(self.hierarchy if hierarchy is None else hierarchy)
+        stages = self._stage_levels(levels)
         check_signal(x)
         if x.shape[-2:] != (levels.sizes[0], self.widths[0]):
             raise ValueError(
@@ -171,7 +166,7 @@ class ChebNet(nn.Module):
         leading = x.shape[:-2]
         x = node_major(x.reshape(math.prod(leading), *x.shape[-2:]))
         for conv, bias, pool, level in zip(
-            self.convs, self.biases, self.pools, self.levels, strict=False
+            self.convs, self.biases, self.pools, stages, strict=False
         ):
             x = conv(x) if isinstance(conv, FourierConv) else _filter(conv, x, levels, level)
             if pool.steps > 0 and self.pooling == "max" and self.bias == "filter":
@@ -182,12 +177,12 @@ class ChebNet(nn.Module):
         if self.readout == "flatten":
             x = x.flatten(1)
         else:
-            x = scatter(x, levels.batch(self.levels[-1]), 1, len(levels.level_sizes), self.readout)
+            x = scatter(x, levels.batch(stages[-1]), 1, len(levels.level_sizes), self.readout)
             x = x.squeeze(1) if hierarchy is None else x
         for lin in self.dense[:-1]:
             x = dropout(apply_linear(lin, x).relu(), self.dropout, self.training)
         out = apply_linear(self.dense[-1], x)
-        return out.view(*leading, *out.shape[1:])
+        return out.view(*leading, *out.shape[1:]).contiguous()
 
     def _on_own_graph(self, data: Data) -> Tensor:
         """Return `[B, N, F]` for samples that all lie on this model's graph."""
@@ -204,14 +199,26 @@ class ChebNet(nn.Module):
             )
         return data.x.unflatten(0, (count, nodes))
 
-    def _checked(self, source: object) -> Hierarchy:
-        hierarchy = as_hierarchy(source)
-        if hierarchy.levels < self.levels[-1]:
-            raise ValueError(
-                f"Pooling by {[pool.size for pool in self.pools]} needs {self.levels[-1]} levels, "
-                f"but the hierarchy has {hierarchy.levels}; coarsen with levels={self.levels[-1]}"
-            )
-        return hierarchy
+    def _stage_levels(self, hierarchy: Hierarchy) -> list[int]:
+        """Return the level on which each stage filters, and then the level that is read out."""
+        hierarchy.level_after(0, math.prod([pool.size for pool in self.pools]))
+        levels = [0]
+        for pool in self.pools:
+            levels.append(hierarchy.level_after(levels[-1], pool.size))
+        return levels
+
+    def _keep_layout(self) -> None:
+        for layer in (*self.convs, *self.pools):
+            layer._keeps_layout = True
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        stages = state.pop("levels", None)
+        super().__setstate__(state)
+        if stages is not None:  # Format 1, whose pool sizes count two children for any cluster.
+            self._keep_layout()
+            if self.hierarchy is not None:
+                for pool, span in zip(self.pools, itertools.pairwise(stages), strict=True):
+                    pool.size = math.prod(self.hierarchy._fan_in[slice(*span)])
 
     def _load_from_state_dict(
         self, state_dict: Mapping[str, Tensor], prefix: str, *args: Any
@@ -223,7 +230,8 @@ class ChebNet(nn.Module):
             stored.load_state_dict(
                 {k.removeprefix(key): t for k, t in state_dict.items() if k.startswith(key)}
             )
-            if self._checked(stored).sizes != self.hierarchy.sizes:
+            self._stage_levels(stored)  # Refuse too few levels before anything changes.
+            if stored.sizes != self.hierarchy.sizes:
                 with lasting(), torch.random.fork_rng(devices=[]):
                     self._resize(_start(nn.ModuleList(self._layers(stored))))
         super()._load_from_state_dict(state_dict, prefix, *args)
@@ -248,12 +256,12 @@ def _relu(x: Tensor) -> Tensor:
 
 
 def _filter(conv: Any, x: Tensor, levels: Hierarchy, level: int) -> Tensor:
-    edges, weight = levels.graph(level)
     batch = levels.batch(level) if len(levels.level_sizes) > 1 else None
-    if kernels.is_on_host(x) or not is_eager() or needs_grad(weight):
-        return conv(x, edges, weight, batch)
-    size = x.size(-2), x.size(-2)
-    graph = levels.prepared(level, x, lambda: prepare(conv._graphs, x, edges, weight, size))
+    if kernels.is_on_host(x) or not is_eager():
+        return conv(x, *levels.graph(level), batch)
+    # On a device, the layer's own cache would synchronise to compare the graph.
+    names, size = (f"edge_index_{level}", f"edge_weight_{level}"), (x.size(-2), x.size(-2))
+    graph = levels.prepared(names, x, lambda: prepare(conv._graphs, x, *levels.graph(level), size))
     return conv(x, graph, None, batch)
 
 

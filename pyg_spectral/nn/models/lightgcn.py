@@ -2,18 +2,19 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch_geometric.nn import models
 from torch_geometric.typing import OptTensor
 
 from pyg_spectral.graph.checks import check_share
 from pyg_spectral.graph.modes import widened, working_dtype
-from pyg_spectral.nn.conv.lightgcn_conv import LightGCNConv
+from pyg_spectral.nn.conv import LGConv, LightGCNConv
 from pyg_spectral.nn.dropout import dropout
 from pyg_spectral.nn.linear import has_hooks
 from pyg_spectral.nn.models.base import EmbeddingModel
 from pyg_spectral.spectral.powers import power_sum
 
 
-class LightGCN(EmbeddingModel):
+class LightGCN(EmbeddingModel, models.LightGCN):
     r"""`LightGCN <https://arxiv.org/abs/2002.02126>`_, with the methods and keys of PyG's.
 
     .. math::
@@ -63,7 +64,7 @@ class LightGCN(EmbeddingModel):
             self.alpha = torch.nn.Parameter(self._first_alpha.clone())
         else:
             self.register_buffer("alpha", self._first_alpha.clone())
-        self.convs = torch.nn.ModuleList(LightGCNConv(**kwargs) for _ in range(num_layers))
+        self.convs = torch.nn.ModuleList(LGConv(**kwargs) for _ in range(num_layers))
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
@@ -104,7 +105,9 @@ class LightGCN(EmbeddingModel):
         table = self.embedding.weight
         return (
             all(
-                type(conv) is LightGCNConv and conv._uses_kernels(table) and not has_hooks(conv)
+                type(conv) in (LGConv, LightGCNConv)
+                and conv._uses_kernels(table)
+                and not has_hooks(conv)
                 for conv in self.convs
             )
             and len({(conv.normalize, conv.flow) for conv in self.convs}) == 1

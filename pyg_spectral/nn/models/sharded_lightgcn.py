@@ -1,5 +1,5 @@
 import itertools
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 import torch.distributed as dist
@@ -64,6 +64,8 @@ class ShardedLightGCN(LightGCN):
         from torch.distributed.tensor import DeviceMesh, DTensor, Shard
 
         mesh = DeviceMesh.from_group(self.ranks.group, columns.device.type)
+        if self.ranks.size > 1:
+            vars(mesh)["_refuses_pickling"] = _OnePart()  # Copies of the tensor share its mesh.
         shape = torch.Size([self.num_nodes, self.embedding_dim])
         return DTensor.from_local(columns, mesh, [Shard(1)], shape=shape, stride=(shape[1], 1))
 
@@ -89,6 +91,19 @@ class ShardedLightGCN(LightGCN):
                 "turn off"
             )
         return self.num_layers > 0
+
+
+class _OnePart:
+    """Stops `torch.save` from writing one rank's columns as if they were the whole table."""
+
+    def __deepcopy__(self, memo: object) -> "_OnePart":
+        return self
+
+    def __reduce__(self) -> NoReturn:
+        raise ValueError(
+            "This rank holds only some of the table's columns. Save with "
+            "torch.distributed.checkpoint, or call full_tensor() on the table on all ranks first"
+        )
 
 
 def _store_as_shard(model: Any, state_dict: dict[str, Any], prefix: str, _: object) -> None:

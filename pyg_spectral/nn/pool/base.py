@@ -7,6 +7,7 @@ from pyg_spectral.coarsening import CoarsenedData
 from pyg_spectral.coarsening.levels import Levels
 from pyg_spectral.graph import Operator
 from pyg_spectral.graph.checks import check_count, check_signal
+from pyg_spectral.graph.recipes import Size
 from pyg_spectral.nn.base import KernelMessagePassing
 
 
@@ -24,7 +25,7 @@ class HierarchyLayer(KernelMessagePassing):
 
     @property
     def steps(self) -> int:
-        """The number of levels crossed."""
+        """The number of levels crossed in a hierarchy of pairs, as `coarsen` makes it."""
         return self.size.bit_length() - 1
 
     def _check_nodes(self, x: Tensor, hierarchy: Levels, level: int) -> None:
@@ -35,17 +36,20 @@ class HierarchyLayer(KernelMessagePassing):
                 f"{hierarchy.sizes[level]} (the levels have {hierarchy.sizes})"
             )
 
-    def _membership(self, hierarchy: Levels, level: int) -> tuple[Tensor, tuple[int, int]]:
-        """Return the edges from the nodes of `level` to their ancestors, and both counts."""
-        edges = torch.stack([hierarchy.cluster(level, 0), hierarchy.cluster(level, self.steps)])
-        return edges, (hierarchy.sizes[level], hierarchy.sizes[level + self.steps])
+    def _membership(self, hierarchy: Levels, fine: int, coarse: int) -> tuple[Tensor, Size]:
+        """Return the edges from the nodes of one level to their ancestors, and both counts."""
+        edges = torch.stack([hierarchy.cluster(fine, 0), hierarchy.cluster(fine, coarse - fine)])
+        return edges, (hierarchy.sizes[fine], hierarchy.sizes[coarse])
 
-    def _prepared_membership(self, x: Tensor, hierarchy: Levels, level: int) -> Operator:
+    def _prepared_membership(
+        self, x: Tensor, hierarchy: Levels, fine: int, coarse: int
+    ) -> Operator:
         def prepare() -> Operator:
-            edges, size = self._membership(hierarchy, level)
+            edges, size = self._membership(hierarchy, fine, coarse)
             return self._prepare(x, edges, None, size)
 
-        return hierarchy.prepared((level, self.steps), x, prepare)
+        names = tuple(f"cluster_{level}" for level in range(fine, coarse))
+        return hierarchy.prepared(names, x, prepare) if names else prepare()
 
 
 def as_hierarchy(source: object) -> Any:

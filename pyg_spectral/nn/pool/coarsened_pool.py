@@ -9,7 +9,7 @@ from torch_geometric.utils import cumsum, scatter
 
 from pyg_spectral.coarsening import CoarsenedData, Hierarchy
 from pyg_spectral.coarsening.data import graph_attributes
-from pyg_spectral.graph.checks import count_graphs
+from pyg_spectral.graph.checks import INDEX_LIMIT, count_graphs
 from pyg_spectral.graph.modes import is_transformed, widened, working_dtype
 from pyg_spectral.graph.pooling import cluster_max
 from pyg_spectral.graph.products import multiply
@@ -19,9 +19,10 @@ from pyg_spectral.nn.pool.base import HierarchyLayer, as_hierarchy
 class CoarsenedPool(HierarchyLayer):
     """The pooling of `ChebNet <https://arxiv.org/abs/1606.09375>`_, over real nodes only.
 
-    It takes a signal from `level` to `level + log2(size)`. Given a `Data` object or a batch in
-    place of the signal, it returns the coarse graph: `x` pooled, `pos` averaged, edge weights
-    summed, graph-level attributes such as `y` kept, and the remaining levels attached.
+    It takes a signal up from `level` until clusters have up to `size` nodes: `log2(size)` levels of
+    a hierarchy from `coarsen`, half as many of one with four children. Given a `Data` object or a
+    batch in place of the signal, it returns the coarse graph: `x` pooled, `pos` averaged, edge
+    weights summed, graph-level attributes such as `y` kept, and the remaining levels attached.
 
     Args:
         size: The largest number of nodes in a cluster; a power of two.
@@ -30,7 +31,7 @@ class CoarsenedPool(HierarchyLayer):
 
     Shapes:
         - x: `[..., sizes[level], F]`
-        - output: `[..., sizes[level + log2(size)], F]`
+        - output: `[..., sizes[coarser level], F]`
 
     Example:
         >>> from pyg_spectral.utils import coarsen
@@ -52,19 +53,20 @@ class CoarsenedPool(HierarchyLayer):
         if isinstance(x, Data):
             return self._pool_graph(x, as_hierarchy(x if hierarchy is None else hierarchy), level)
         hierarchy = as_hierarchy(hierarchy)
-        level = hierarchy.checked_level(level, self.steps)
+        level, coarse = hierarchy.checked_level(level), hierarchy.level_after(level, self.size)
         self._check_nodes(x, hierarchy, level)
         takes_max = isinstance(self.aggr_module, MaxAggregation)
         if x.is_complex() and takes_max:
             raise TypeError("Complex numbers have no maximum")
         if not self._uses_kernels(x) or (takes_max and is_transformed()):
-            edges, size = self._membership(hierarchy, level)
+            edges, size = self._membership(hierarchy, level, coarse)
             # propagate_type: (x: Tensor)
             return self.propagate(edges, x=widened(x), size=size).to(x.dtype)
-        operator, dtype = self._prepared_membership(x, hierarchy, level), working_dtype(x)
+        operator, dtype = self._prepared_membership(x, hierarchy, level, coarse), working_dtype(x)
         takes_mean = isinstance(self.aggr_module, MeanAggregation)
         matrix = operator.averaging(dtype) if takes_mean else operator.adjacency(dtype)
-        return (cluster_max if takes_max else multiply)(matrix, widened(x)).to(x.dtype)
+        out = (cluster_max if takes_max else multiply)(matrix, widened(x))
+        return self._laid_out(out.to(x.dtype))
 
     def aggregate(
         self,
@@ -73,16 +75,24 @@ class CoarsenedPool(HierarchyLayer):
         ptr: OptTensor = None,
         dim_size: Optional[int] = None,  # noqa: UP045
     ) -> Tensor:
-        out = super().aggregate(inputs, index, ptr, dim_size)
         if not isinstance(self.aggr_module, MaxAggregation):
-            return out
-        # As on the kernels, the gradient goes to the first node that has the maximum.
-        wins = (inputs == out.index_select(self.node_dim, index)) | inputs.isnan()
-        place = torch.where(wins, torch.ones_like(wins).cumsum(self.node_dim) - 1, index.size(0))
-        return inputs.gather(self.node_dim, scatter(place, index, self.node_dim, dim_size, "min"))
+            return super().aggregate(inputs, index, ptr, dim_size)
+        # As on the kernels, the gradient goes to the first node that has the maximum. PyG's own
+        # `scatter` would share it out, and its maximum does not export to ONNX.
+        dim, values = self.node_dim % inputs.dim(), inputs.detach()
+        along = [-1 if d == dim else 1 for d in range(inputs.dim())]
+        owner = index.view(along).expand_as(inputs)
+        shape = [dim_size if d == dim else size for d, size in enumerate(inputs.shape)]
+        best = values.new_full(shape, -torch.inf).scatter_reduce(dim, owner, values, "amax")
+        wins = (values == best.index_select(dim, index)) | values.isnan()
+        places = torch.arange(index.size(0), device=index.device).view(along)
+        places = torch.where(wins, places, INDEX_LIMIT)
+        first = places.new_full(shape, INDEX_LIMIT).scatter_reduce(dim, owner, places, "amin")
+        return inputs.gather(dim, first)
 
     def _pool_graph(self, data: Data, hierarchy: Hierarchy, level: int) -> CoarsenedData:
-        cluster, coarse = hierarchy.cluster(level, self.steps), level + self.steps
+        coarse = hierarchy.level_after(level, self.size)
+        cluster = hierarchy.cluster(level, coarse - level)
         if data.num_nodes != len(cluster):
             raise ValueError(f"The graph has {data.num_nodes} nodes, level {level} {len(cluster)}")
         attributes = graph_attributes(data)

@@ -3,14 +3,13 @@ from typing import Any
 from torch import Tensor
 
 from pyg_spectral.coarsening import CoarsenedData, Hierarchy
-from pyg_spectral.graph.checks import check_count
 from pyg_spectral.graph.modes import widened, working_dtype
 from pyg_spectral.graph.products import multiply
 from pyg_spectral.nn.pool.base import HierarchyLayer, as_hierarchy
 
 
 class CoarsenedUnpool(HierarchyLayer):
-    """Copies each cluster's features to its nodes, from `level` to `level - log2(size)`.
+    """Copies each cluster's features to its nodes, down from `level`.
 
     Args:
         size: That of the `CoarsenedPool` to undo.
@@ -18,7 +17,7 @@ class CoarsenedUnpool(HierarchyLayer):
 
     Shapes:
         - x: `[..., sizes[level], F]`
-        - output: `[..., sizes[level - log2(size)], F]`
+        - output: `[..., sizes[finer level], F]`
 
     Example:
         >>> from pyg_spectral.utils import coarsen
@@ -32,18 +31,16 @@ class CoarsenedUnpool(HierarchyLayer):
 
     def forward(self, x: Tensor, hierarchy: Hierarchy | CoarsenedData, level: int) -> Tensor:
         hierarchy = as_hierarchy(hierarchy)
-        level = check_count(level, "level", most=hierarchy.levels)
-        if level < self.steps:
-            raise ValueError(
-                f"Unpooling by {self.size} starts at level {self.steps} or above (got {level})"
-            )
+        level = hierarchy.checked_level(level)
+        fine = hierarchy.level_after(level, self.size, upward=False)
         self._check_nodes(x, hierarchy, level)
         if not self._uses_kernels(x):
-            edges, size = self._membership(hierarchy, level - self.steps)
+            edges, size = self._membership(hierarchy, fine, level)
             # propagate_type: (x: Tensor)
             return self.propagate(edges.flip(0), x=widened(x), size=size[::-1]).to(x.dtype)
-        operator = self._prepared_membership(x, hierarchy, level - self.steps)
-        return multiply(operator.adjacency(working_dtype(x), side=0), widened(x)).to(x.dtype)
+        operator = self._prepared_membership(x, hierarchy, fine, level)
+        out = multiply(operator.adjacency(working_dtype(x), side=0), widened(x))
+        return self._laid_out(out.to(x.dtype))
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(size={self.size})"
