@@ -1,6 +1,7 @@
-"""LightGCN's training step and ranking, against PyG and tuned plain PyTorch."""
+"""Reading, LightGCN's training step and ranking, against pandas, PyG and tuned plain PyTorch."""
 
 import itertools
+import tempfile
 from pathlib import Path
 
 import torch
@@ -12,7 +13,7 @@ from benchmarks import inputs
 from benchmarks.harness import Race, Work, assert_close
 from benchmarks.lightgcn_conv import normalised_matrices
 from pyg_spectral.nn import LightGCN
-from pyg_spectral.recommend import Interactions, TripleSampler, fit, top_k
+from pyg_spectral.recommend import Interactions, TripleSampler, fit, read_interactions, top_k
 from pyg_spectral.recommend.training import Trainer
 
 
@@ -161,7 +162,29 @@ def ranking(data: Path | None, epochs: int) -> Race:
     return Race(title, lambda: top_k(users, items, 20, train.pairs)[:1], rivals, assert_close, 3)
 
 
+def read_table(data: Path | None) -> Race:
+    """A million ratings. pandas numbers the ids as they come, and keeps repeated pairs."""
+    import pandas as pd
+
+    folder = tempfile.TemporaryDirectory()
+    ranges = {"userId": 30_000, "movieId": 40_000, "rating": 5, "timestamp": 10**9}
+    table = pd.DataFrame({name: 1 + torch.randint(n, (10**6,)) for name, n in ranges.items()})
+    table.to_csv(Path(folder.name, "ratings.csv"), index=False)
+
+    def ours() -> list[int]:
+        read = read_interactions(Path(folder.name, "ratings.csv"))
+        return [read.num_users, read.num_items]
+
+    def theirs() -> list[int]:
+        read = pd.read_csv(Path(folder.name, "ratings.csv"), usecols=[0, 1], dtype=str)
+        return [len(pd.factorize(read[name])[1]) for name in read]
+
+    rivals = {"pandas": (theirs, 1)}
+    return Race("reading a million rows of CSV", ours, rivals, torch.testing.assert_close)
+
+
 RACES = {
+    "read-table": read_table,
     "lightgcn-loop": drop_in,
     "fit-step": fit_step,
     "fit-step-other": lambda data: fit_step(data, inputs.yelp_sized),

@@ -115,6 +115,11 @@ def clustered(num_users=120, num_items=80, each=10, seed=0):
     return Interactions(torch.stack([users, items]), num_users, num_items)
 
 
+def named(data):
+    """Return the pairs as a set of raw ids."""
+    return {(data.user_ids[u], data.item_ids[i]) for u, i in data.pairs.t().tolist()}
+
+
 def write_idx_files(folder, count=24, pack=True):
     """Write random images and labels under MNIST's names, and return them."""
     folder.mkdir(exist_ok=True)

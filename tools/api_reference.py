@@ -13,7 +13,7 @@ INTERNAL = {
     *("adjacency", "averaging", "laplacian", "rescaled_laplacian", "shifted_laplacian", "derive"),
     *("check_two_way", "check_undirected", "entries", "find", "has_weights", "matrix_of"),
     *("own_weight", "weights", "checked_level", "prepared", "traced_levels", "filter_for"),
-    *("score_pairs", "own_columns", "from_codes", "ranks", "message", "aggregate"),
+    *("score_pairs", "own_columns", "from_columns", "ranks", "message", "aggregate"),
 }
 
 

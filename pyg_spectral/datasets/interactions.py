@@ -84,11 +84,10 @@ class LastFM(InteractionDataset):
         tables = []
         for path in self.raw_paths:
             try:
-                tables.append(
-                    np.loadtxt(path, np.int64, usecols=(0, 1), ndmin=2, encoding="utf-8-sig")
-                )
-                if len(tables[-1]) == 0:
-                    raise ValueError("the file is empty")
+                # With all columns read, a row that was cut short is an error.
+                tables.append(np.loadtxt(path, np.int64, ndmin=2, encoding="utf-8-sig")[:, :2])
+                if tables[-1].shape[1] < 2:
+                    raise ValueError("the file is empty, or has only one column")
             except ValueError as error:
                 raise ValueError(f"{path}: {error}") from error
         ids = [np.unique(column) for column in np.concatenate(tables).T]

@@ -1,110 +1,121 @@
-"""Telling a table's header from its data."""
+"""Whether delimited text has a header. Where the rows leave that open, the caller is asked."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import TypeAlias
 
-from pyg_spectral.recommend.columns import fold
+from pyg_spectral.recommend.cells import BLANK_WORDS
+from pyg_spectral.recommend.columns import DEFAULT_POSITIONS, USUAL_NAMES, Wanted, fold
 
-Row: TypeAlias = Sequence[str | None]
+Row: TypeAlias = Sequence[str]
 
 _TOP = 20  # rows among which a header may stand, below titles
-_VALUE = re.compile(r"[-+]?\.?\d[-+\d.,:/ eTZ]*|n/?a|nan|null|none|-?inf|[-?]", re.IGNORECASE)
-_SUFFIX = r"[-_ ]?(id|no|name|title)?"
-_NAMES = {
-    "user": re.compile(rf"(user|customer|member|visitor|reviewer){_SUFFIX}|u_?id", re.IGNORECASE),
-    "item": re.compile(
-        rf"(item|product|movie|book|song|track|artist|game|article){_SUFFIX}"
-        r"|i_?id|title|sku|isbn|asin",
-        re.IGNORECASE,
-    ),
-}
+_NUMBER_OR_DATE = re.compile(r"[-+]?\.?\d[-+\d.,:/ eTZ]*")
 
 
-def find_header(rows: Sequence[Row], wanted: Mapping[str, str | int], header: bool | None) -> int:
-    """Return the header's place among a table's first rows, or -1. Rows above it are titles."""
-    if header is False:
-        return -1
-    filled = [i for i, row in enumerate(rows) if len(_cells(row)) > 1][:_TOP]
+def known_header(rows: Sequence[Row], wanted: Wanted) -> int | None:
+    """Return the first row with the caller's names, or without any, with usual ones."""
     names = {fold(column) for column in wanted.values() if isinstance(column, str)}
-    if names:  # If no row has them all, the nearest one makes the best error message.
-        place = max(filled, key=lambda i: len(names & {*map(fold, _cells(rows[i]))}), default=0)
-    else:
-        place = _by_content(rows, filled, [int(wanted["user"]), int(wanted["item"])], header)
-    for row in rows[: max(place, 0)]:
-        if len(_cells(row)) >= len(_cells(rows[place])) and _has_value(row):
+    for index, row in enumerate(rows[:_TOP]):
+        if names:
+            is_header = len(row) > 1 and names <= {*map(fold, row)}
+        else:
+            is_header = all(any(map(usual.fullmatch, row)) for usual in USUAL_NAMES.values())
+        if is_header:
+            return index
+    return None
+
+
+def find_header(rows: Sequence[Row], wanted: Wanted, header: bool | None) -> int | None:
+    """Return the header's index among a table's first rows. Rows above it are titles."""
+    has_names = any(isinstance(column, str) for column in wanted.values())
+    if header is False:
+        if has_names:
+            raise ValueError("Without a header, pass the columns as positions")
+        return None
+    index = known_header(rows, wanted)
+    if index is None and has_names:  # The widest row's names make the best error message.
+        return max(range(len(rows[:_TOP])), key=lambda i: len(_filled(rows[i])))
+    if index is None and not header:
+        _check_all_are_data(rows, wanted)
+        return None
+    if index is None:
+        index = next((i for i, row in enumerate(rows) if len(_filled(row)) > 1), 0)
+    for row in rows[:index]:
+        if len(_filled(row)) >= len(_filled(rows[index])):
             raise ValueError(
-                f"{_cells(row)} looks like data, but stands above the header. Move it, or pass "
-                "'skip'"
+                f"{_filled(row)} could be data, but stands above the header. Move it, or pass 'skip'"
             )
-    if place >= 0 and (wanted["user"], wanted["item"]) == (0, 1):
-        _check_default_columns(rows[place])
-    return place
+    return index
 
 
-def _by_content(rows: Sequence[Row], filled: list[int], ids: list[int], header: bool | None) -> int:
-    if filled and 0 in ids and rows[filled[0]][0] is None and _counts_rows(rows[filled[0] + 1 :]):
+def check_first_data_row(rows: Sequence[Row], id_columns: Sequence[int]) -> None:
+    """Refuse a row of units or further names under the header."""
+    if rows and all(_cells(rows[0], id_columns)) and _could_be_labels(rows[0], rows, id_columns):
         raise ValueError(
-            "the first column has no name, and looks like a data frame's index. Pass 'user' and "
-            f"'item' from {_cells(rows[filled[0]])}"
+            f"{_filled(rows[0])} could be a second header or data. Pass header=False and "
+            "positions, with 'skip' for the lines above the data"
         )
-    filled = [i for i in filled if all(c < len(rows[i]) and rows[i][c] for c in ids)]
-    if not filled:
-        return -1
-    first = rows[filled[0]]
 
-    def is_unique(i: int) -> bool:
-        return not any(row[c] == rows[i][c] for row in rows if row != rows[i] for c in ids)
 
-    for i in filled:
-        if all(any(map(name.fullmatch, _cells(rows[i]))) for name in _NAMES.values()) and is_unique(
-            i
-        ):
-            return i
-    has_text_ids = len(filled) > 1 and not any(
-        _has_value([rows[i][c]]) for i in filled[1:] for c in ids
+def _check_all_are_data(rows: Sequence[Row], wanted: Wanted) -> None:
+    """The first row must show that it is data: by a number, or by an id that another row has."""
+    columns = [
+        default if (given := wanted[role]) is None else int(given)
+        for role, default in DEFAULT_POSITIONS.items()
+    ]
+    first_cells = [row[0] for row in rows[1:]]
+    if 0 in columns and not rows[0][0] and all(rows[0][1:]) and _are_row_numbers(first_cells):
+        raise ValueError(
+            "The first column has no name, like a data frame's index. Pass 'user' and 'item' by "
+            f"name, from {_filled(rows[0])}"
+        )
+    whole = [row for row in rows if all(_cells(row, columns))]
+    doubtful = [row for row in whole[:_TOP] if _could_be_labels(row, whole, columns)]
+    if whole and not _shares_an_id(first := whole[0], whole, columns):
+        counts_columns = list(first) == [str(column) for column in range(len(first))]
+        has_text_ids = not all(_is_value(cell) for row in whole for cell in _cells(row, columns))
+        if not any(map(_is_value, first)) or (counts_columns and (has_text_ids or len(first) > 2)):
+            doubtful.append(first)
+    if doubtful:
+        raise ValueError(
+            f"{_filled(doubtful[0])} could be column names or data. Name the columns in 'user' and "
+            "'item', or pass header=True or header=False, with 'skip' for any lines above"
+        )
+
+
+def _could_be_labels(row: Row, rows: Sequence[Row], id_columns: Sequence[int]) -> bool:
+    """Tell whether a row's ids are words of its own, and it has a word where most have numbers."""
+    if any(map(_is_value, _cells(row, id_columns))) or _shares_an_id(row, rows, id_columns):
+        return False
+    others = [other for other in rows if other != row]
+    return any(
+        2 * sum(_is_value(_cells(other, [column])[0]) for other in others) > len(others)
+        for column, cell in enumerate(row)
+        if cell and not _is_value(cell)
     )
-    if has_text_ids and _cells(first) == [str(c) for c in range(len(_cells(first)))]:
-        return filled[0]  # a data frame's unnamed columns
-    labels = [rows[i] for i in filled if is_label_row(rows, i) and is_unique(i)]
-    if set(map(tuple, labels)) == {tuple(first)} or (header and (first in labels or not labels)):
-        return filled[0]
-    if not labels and (_has_value(first) or not is_unique(filled[0])):
-        return -1
-    raise ValueError(
-        f"{_cells(labels[-1] if labels else first)} could be column names or data. Name the "
-        "columns in "
-        "'user' and 'item', or pass header=True or header=False, with 'skip' for any lines above"
+
+
+def _shares_an_id(row: Row, rows: Sequence[Row], id_columns: Sequence[int]) -> bool:
+    return any(
+        _cells(other, [column]) == [row[column]]
+        for other in rows
+        if other != row
+        for column in id_columns
     )
 
 
-def _check_default_columns(header: Row) -> None:
-    for (side, name), cell in zip(_NAMES.items(), header, strict=False):
-        others = [other for other in _cells(header) if name.fullmatch(other)]
-        if others and not name.fullmatch(cell or ""):
-            raise ValueError(
-                f"the {side} column would be {cell!r}, though there is {others[0]!r}. Pass 'user' "
-                f"and 'item' by name, from {_cells(header)}"
-            )
+def _are_row_numbers(cells: list[str]) -> bool:
+    return all(map(str.isdecimal, cells)) and len(set(cells)) == len(cells)
 
 
-def _cells(row: Row) -> list[str]:
+def _is_value(cell: str) -> bool:
+    return cell in BLANK_WORDS or _NUMBER_OR_DATE.fullmatch(cell) is not None
+
+
+def _cells(row: Row, columns: Sequence[int]) -> list[str]:
+    return [row[column] if 0 <= column < len(row) else "" for column in columns]
+
+
+def _filled(row: Row) -> list[str]:
     return [cell for cell in row if cell]
-
-
-def is_label_row(rows: Sequence[Row], place: int) -> bool:
-    """Tell whether a row has only words, some of them over a column of numbers or dates."""
-    below = rows[place + 1 :]
-    return not _has_value(rows[place]) and any(
-        cell and 2 * sum(bool(_VALUE.fullmatch(row[c] or "")) for row in below) > len(below)
-        for c, cell in enumerate(rows[place])
-    )
-
-
-def _counts_rows(rows: Sequence[Row]) -> bool:
-    first = [row[0] or "" for row in rows if any(row)]
-    return all(cell.isdecimal() for cell in first) and len(set(first)) == len(first)
-
-
-def _has_value(row: Row) -> bool:
-    return any(_VALUE.fullmatch(cell) for cell in row if cell)

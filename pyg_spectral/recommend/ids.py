@@ -1,8 +1,11 @@
-"""The user's own names for users and items."""
+"""The caller's own names for users and items."""
 
+import decimal
 import functools
+import itertools
 import math
 import numbers
+import unicodedata
 from collections.abc import Iterable, Sequence
 from typing import Any, TypeAlias, overload
 
@@ -14,26 +17,36 @@ RawId: TypeAlias = str | int
 
 
 class Ids(Sequence[RawId]):
-    """One side's raw ids, in index order. Where there are none, each index is its own id."""
+    """The users' or the items' raw ids, in index order. Without any, each index is its own id."""
+
+    were_indices = False  # whether the ids are the indices of larger data that had no names
 
     def __init__(self, values: Iterable[Any] | int, side: str) -> None:
         self.side = side
         self.is_named = not isinstance(values, int)
         self._values: Any = (
-            range(values) if isinstance(values, int) else [*map(_raw_id, as_list(values))]
+            range(values) if isinstance(values, int) else [*map(raw_id, as_list(values))]
         )
-        if self.is_named and (None in self._index or len(self._index) < len(self._values)):
+        if self.is_named and len({None, *self._values}) <= len(self._values):
             raise ValueError(f"The {side} ids must be distinct, and none may be missing")
+
+    @classmethod
+    def unchecked(cls, values: list[RawId], side: str) -> "Ids":
+        """Take values that `raw_id` returned, without another pass over them."""
+        ids = cls([], side)
+        ids._values = values
+        return ids
 
     @functools.cached_property
     def _index(self) -> dict[RawId | None, int]:
-        return {value: index for index, value in enumerate(self._values)}
+        exact = {value: index for index, value in enumerate(self._values)}
+        return {composed(value): index for value, index in exact.items()} | exact
 
     def find(self, value: Any) -> int:
         """Return an id's index, or -1."""
-        value = _raw_id(value)
+        value = raw_id(value)
         if self.is_named:
-            return self._index.get(value, -1)
+            return self._index.get(value if value in self._index else composed(value), -1)
         return value if isinstance(value, int) and 0 <= value < len(self) else -1
 
     def indices(self, values: Iterable[Any]) -> Tensor:
@@ -49,6 +62,12 @@ class Ids(Sequence[RawId]):
                 hint = f"; ids are text, so pass {str(value)!r}"
             raise KeyError(f"Unknown {self.side} {value!r}{hint}")
         return torch.tensor(found, dtype=torch.long)
+
+    def subset(self, kept: np.ndarray) -> "Ids":
+        """Return the ids that a boolean mask marks."""
+        ids = Ids.unchecked([*itertools.compress(self._values, kept.tolist())], self.side)
+        ids.were_indices = self.were_indices or not self.is_named
+        return ids
 
     def __len__(self) -> int:
         return len(self._values)
@@ -79,40 +98,47 @@ def as_list(column: Any) -> list[Any]:
     return list(column)
 
 
-def encode(column: Any) -> tuple[list[RawId], np.ndarray]:
-    """Return a column's distinct ids, sorted, and each row's place there; -1 where it has none."""
-    values = as_list(column)
-    raw = {value: _raw_id(value) for value in set(values)}
-    ids = sorted({v for v in raw.values() if v is not None}, key=lambda v: (isinstance(v, str), v))
-    place: dict[RawId | None, int] = {value: index for index, value in enumerate(ids)}
-    codes = {value: place.get(name, -1) for value, name in raw.items()}
-    return ids, np.fromiter(map(codes.__getitem__, values), np.int64, len(values))
+def composed(value: Any) -> Any:
+    """Return text in the one form that all of Unicode's ways to write its accents share."""
+    return unicodedata.normalize("NFC", value) if isinstance(value, str) else value
 
 
 def is_blank(value: Any) -> bool:
+    if isinstance(value, float):
+        return math.isnan(value)
     return value is None or type(value).__name__ in ("NAType", "NaTType")  # pandas's blanks
 
 
-def _raw_id(value: Any) -> RawId | None:
+def raw_id(value: Any) -> RawId | None:
     """Return text or a whole number, or None for a missing value."""
-    if type(value) is int:
-        return value
     if isinstance(value, str):
         return value.strip() or None
+    if type(value) is int:
+        return value
     if isinstance(value, bytes):
-        return _raw_id(value.decode())
+        try:
+            return raw_id(value.decode())
+        except UnicodeError as error:
+            raise ValueError(
+                f"The id {value!r} is not UTF-8 text; convert it, as to hex"
+            ) from error
     if isinstance(value, Tensor | np.generic):
-        return _raw_id(value.item())
+        return raw_id(value.item())
     if is_blank(value):
         return None
     if isinstance(value, numbers.Integral):
         return int(value)
     if isinstance(value, float):  # A blank turns a data frame's integers into floats.
-        if math.isnan(value):
-            return None
-        if abs(value) >= 2**53:
-            raise ValueError(f"The id {value!r} has lost digits as a float; read ids as text")
+        check_digits(value, 53)
         return int(value) if value.is_integer() else str(value)
+    if isinstance(value, decimal.Decimal):  # Databases export whole numbers as 7.0000000000.
+        return None if value.is_nan() else str(int(value) if value == round(value) else value)
     if isinstance(value, list | set | dict | np.ndarray):
         raise TypeError(f"Expected one id (got a {type(value).__name__})")
     return str(value)
+
+
+def check_digits(value: float, bits: int) -> None:
+    """Refuse an id that a float with so many significant bits may have rounded."""
+    if abs(value) >= 2**bits:
+        raise ValueError(f"The id {value!r} has lost digits as a float; store and read ids as text")

@@ -1,8 +1,7 @@
 """Who has which item."""
 
-import itertools
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -12,14 +11,14 @@ from torch import Tensor
 from torch_geometric.data import Data, HeteroData
 from torch_geometric.typing import EdgeType
 
-from pyg_spectral.graph import host
 from pyg_spectral.graph.checks import check_count
 from pyg_spectral.graph.formats import plain
 from pyg_spectral.graph.pattern import Pattern
 from pyg_spectral.kernels.cpu.building import peel
 from pyg_spectral.recommend import splits
-from pyg_spectral.recommend.columns import as_times, find_columns, wanted_columns
-from pyg_spectral.recommend.ids import Ids, encode
+from pyg_spectral.recommend.cells import read_ids, read_likings, read_times
+from pyg_spectral.recommend.columns import Column, find_columns, wanted_columns
+from pyg_spectral.recommend.ids import Ids
 from pyg_spectral.transforms.bipartite_adjacency import (
     BipartiteAdjacency,
     find_relation,
@@ -72,73 +71,146 @@ class Interactions:
         self.pairs = torch.from_numpy(np.stack([keys >> 32, keys & 0xFFFFFFFF]))
         self.time, self.num_skipped = None, 0
         if time is not None:
-            times, (user, item) = as_times(time, pairs.size(1)), host.to_array(plain(pairs).long())
+            times = read_times(time, np.ones(pairs.size(1), bool))
+            user, item = plain(pairs).long().cpu().numpy()
             given = user << 32 | item
             order = np.lexsort((times, given))
             self.time = times[order[np.searchsorted(given[order], keys)]]
 
     @classmethod
-    def from_ids(cls, users: Any, items: Any, time: Any = None) -> "Interactions":
-        """Number two columns of raw ids, in sorted order. Rows that lack an id are left out."""
-        return cls.from_codes(encode(users), encode(items), time)
-
-    @classmethod
-    def from_codes(
+    def from_ids(
         cls,
-        users: tuple[Sequence, np.ndarray],
-        items: tuple[Sequence, np.ndarray],
+        users: Any,
+        items: Any,
         time: Any = None,
+        *,
+        rating: Any = None,
+        min_rating: float | None = None,
     ) -> "Interactions":
-        """Like `from_ids`, for columns given as distinct ids and each row's place there, or -1."""
-        if len(users[1]) != len(items[1]):
-            raise ValueError(f"There are {len(users[1])} users for {len(items[1])} items")
-        for side, (ids, codes) in (("user", users), ("item", items)):
-            if codes.max(initial=-1) >= len(ids):
-                raise IndexError(f"There are {len(ids)} {side} ids, but code {codes.max()}")
-        kept = (users[1] >= 0) & (items[1] >= 0)
-        time = None if time is None else as_times(time, len(kept), kept)
-        data = cls._renumbered([users[1][kept], items[1][kept]], users[0], items[0], time)
-        data.num_skipped = len(kept) - int(kept.sum())
-        if data.num_skipped > 0:
-            warnings.warn(
-                f"Left out {data.num_skipped:,} rows without a user or an item", stacklevel=3
-            )
-        return data
+        """Number two columns of raw ids, in sorted order. Rows that lack an id are left out.
+
+        With `rating`, only rows with a positive one, of at least `min_rating`, are kept.
+        """
+        columns = {"user": users, "item": items, "time": time, "rating": rating}
+        return cls.from_columns(columns, min_rating)
 
     @classmethod
     def from_frame(
-        cls, frame: Any, user: str | int = 0, item: str | int = 1, time: str | int | None = None
+        cls,
+        frame: Any,
+        user: Column = None,
+        item: Column = None,
+        time: Column = None,
+        *,
+        rating: Column = None,
+        min_rating: float | None = None,
+        time_format: str | None = None,
+        decimal: str | None = None,
     ) -> "Interactions":
-        """Read a pandas, Polars or Arrow table. Columns go by position or by name, in any case."""
-        names = list(frame.column_names if hasattr(frame, "column_names") else frame.columns)
-        wanted = wanted_columns(user, item, time)
-        return cls.from_ids(*(frame[names[i]] for i in find_columns(names, wanted)))
+        """Read a pandas, Polars or Arrow table, as `read_interactions` reads a file.
+
+        Ids that are whole numbers stay numbers.
+        """
+        is_arrow = hasattr(type(frame), "column_names")
+        names = list(frame.column_names if is_arrow else frame.columns)
+        positions = find_columns(names, wanted_columns(user, item, time, rating))
+        columns = {
+            role: frame.iloc[:, i] if hasattr(frame, "iloc") else frame[i if is_arrow else names[i]]
+            for role, i in positions.items()
+        }
+        return cls.from_columns(columns, min_rating, time_format, decimal)
 
     @classmethod
-    def from_scipy(cls, matrix: Any) -> "Interactions":
-        """Take the non-zero entries of a users x items matrix."""
-        return cls(np.stack(matrix.nonzero()), *matrix.shape)
+    def from_columns(
+        cls,
+        columns: Mapping[str, Any],
+        min_rating: float | None,
+        time_format: str | None = None,
+        decimal: str | None = None,
+        as_text: bool = False,
+    ) -> "Interactions":
+        """Read the columns "user", "item", "time" and "rating". Every table comes through here."""
+        (user_ids, users), (item_ids, items) = (
+            read_ids(columns[role], role, as_text) for role in ("user", "item")
+        )
+        if len(users) != len(items):
+            raise ValueError(f"There are {len(users)} users for {len(items)} items")
+        _check_no_group_titles(user_ids, users[items < 0])
+        kept = (users >= 0) & (items >= 0)
+        num_skipped = len(kept) - int(kept.sum())
+        if num_skipped == len(kept) > 0:
+            raise ValueError("There is no row with both a user and an item. Check the columns")
+        kept = _liked(kept, columns.get("rating"), min_rating, decimal)
+        time = columns.get("time")
+        time = None if time is None else read_times(time, kept, time_format, decimal)
+        data = cls._renumbered([users[kept], items[kept]], user_ids, item_ids, time)
+        data.num_skipped = num_skipped
+        if num_skipped > 0:
+            warnings.warn(f"Left out {num_skipped:,} rows without a user or an item", stacklevel=3)
+        return data
+
+    @classmethod
+    def from_scipy(cls, matrix: Any, *, min_rating: float | None = None) -> "Interactions":
+        """Take the positive entries of a users x items matrix that reach `min_rating`."""
+        entries = sp.coo_array(matrix, copy=True)
+        entries.sum_duplicates()
+        liked = read_likings(entries.data, np.ones(entries.nnz, bool), min_rating)
+        return cls(np.stack([entries.row[liked], entries.col[liked]]), *entries.shape)
 
     @classmethod
     def from_hetero_data(
-        cls, data: HeteroData, edge_type: EdgeType | None = None
+        cls,
+        data: HeteroData,
+        edge_type: EdgeType | None = None,
+        *,
+        edges: str | None = None,
+        rating: str | None = None,
+        min_rating: float | None = None,
     ) -> "Interactions":
-        """Take a relation's `edge_index` and `time`; by default the one that is not `rev_*`."""
+        """Take a relation's `edge_index` and `time`; by default the one that is not `rev_*`.
+
+        A part of a `RandomLinkSplit` has two sets of pairs, so `edges` must name one: `"edge_index"`
+        for its messages, or `"edge_label_index"` for its pairs with a positive label. `rating`
+        names an attribute of those edges.
+        """
         relation = find_relation(data, edge_type)
-        pairs = one_relation(data, relation)
-        counts = pairs.get("num_users"), pairs.get("num_items")
-        return cls(pairs.edge_index, *counts, time=data[relation].get("time"))
+        store, sizes = data[relation], one_relation(data, relation)
+
+        def read(key: str, rating: str | None, min_rating: float | None) -> "Interactions":
+            if missing := {key, rating or key} - set(store):
+                raise ValueError(f"{relation} has no {missing.pop()!r}, only {list(store)}")
+            pairs = store[key]
+            counts = count_sides(pairs, sizes.get("num_users"), sizes.get("num_items"), key)
+            kept = np.ones(pairs.size(1), bool)
+            prefix = key.removesuffix("_index")  # "edge_label" holds "edge_label_index"'s labels.
+            if key != "edge_index" and prefix in store:
+                kept = read_likings(store[prefix], kept, None)
+            kept = _liked(kept, rating and store[rating], min_rating)
+            time = store.get("time" if key == "edge_index" else f"{prefix}_time")
+            time = None if time is None else read_times(time, kept)
+            return cls(plain(pairs).cpu()[:, kept], *counts, time=time)
+
+        for labels in ("edge_label", "pos_edge_label") if edges is None else ():
+            key = f"{labels}_index"
+            if labels in store and key in store:
+                messages, labelled = read("edge_index", None, None), read(key, None, None)
+                if not torch.equal(messages.pairs, labelled.pairs):
+                    raise ValueError(
+                        f"{relation} has two sets of pairs. Pass edges={key!r} for the labelled "
+                        "ones, as to test on, or edges='edge_index' for those that carry messages"
+                    )
+        return read(edges or "edge_index", rating, min_rating)
 
     @classmethod
     def _renumbered(
-        cls, pairs: Iterable[np.ndarray], user_ids: Sequence, item_ids: Sequence, time: Any
+        cls, pairs: Iterable[np.ndarray], user_ids: Ids, item_ids: Ids, time: Any
     ) -> "Interactions":
         """Leave out the users and items that have no pair."""
         rows, kept_ids = [], []
         for row, ids in zip(pairs, (user_ids, item_ids), strict=True):
             used = np.bincount(row, minlength=len(ids)) > 0
             rows.append(row if used.all() else (used.cumsum() - 1)[row])
-            kept_ids.append(list(itertools.compress(ids, used.tolist())))
+            kept_ids.append(ids if used.all() else ids.subset(used))
         return cls(
             torch.from_numpy(np.stack(rows)), user_ids=kept_ids[0], item_ids=kept_ids[1], time=time
         )
@@ -244,6 +316,31 @@ def _given(values: Iterable[Any] | None, count: int | None, side: str) -> Ids | 
     if count not in (None, len(ids)):
         raise ValueError(f"There are {len(ids)} {side} ids for {count} {side}s")
     return ids
+
+
+def _liked(
+    kept: np.ndarray, rating: Any, min_rating: float | None, decimal: str | None = None
+) -> np.ndarray:
+    """Narrow a mask of rows to those whose rating, if they have ratings, shows a liking."""
+    if rating is None:
+        if min_rating is not None:
+            raise ValueError("'min_rating' needs 'rating', which says where the ratings are")
+        return kept
+    liked = kept.copy()
+    liked[kept] = read_likings(rating, kept, min_rating, decimal)
+    if kept.any() and not liked.any():
+        least = "" if min_rating is None else f" of at least {min_rating}"
+        raise ValueError(f"No row has a positive rating{least}. Check 'rating' and 'min_rating'")
+    return liked
+
+
+def _check_no_group_titles(ids: Ids, without_item: np.ndarray) -> None:
+    """In the Netflix Prize's layout, a row such as `1:` names the item of the rows under it."""
+    for index in np.unique(without_item[without_item >= 0]).tolist():
+        if str(ids[index]).endswith(":"):
+            raise ValueError(
+                f"The row {ids[index]!r} is a title for the rows under it. Give each row both ids"
+            )
 
 
 def as_interactions(data: Interactions | Tensor) -> Interactions:

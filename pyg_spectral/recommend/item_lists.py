@@ -18,7 +18,7 @@ def read_item_lists(
 ) -> Interactions:
     """Read lines of `user item item ...`, all whole numbers from 0, which stay as they are.
 
-    Blank lines and users without items are fine.
+    Blank lines and users without items are fine. A user has one line, unless each line is one pair.
     """
     text = Path(path).read_text("utf-8-sig", errors="replace")
     if stray := _STRAY.search(text):
@@ -32,6 +32,12 @@ def read_item_lists(
         raise ValueError(f"{path} is empty")
     users = np.array([line[0] for line in lines])
     items = np.concatenate([line[1:] for line in lines])
+    distinct, counts = np.unique(users, return_counts=True)
+    if counts.max() > 1 and max(map(len, lines)) > 2:
+        raise ValueError(
+            f"{path} has user {distinct[counts.argmax()]} on {counts.max():,} lines, as a table of "
+            "user, item and rating would. Use read_interactions, or give each user one line"
+        )
     if num_items is None and items.max(initial=0) > 100 * len(items) + 10**6:
         raise ValueError(
             f"{path} names item {items.max():,} in only {len(items):,} pairs. If it is a table, "

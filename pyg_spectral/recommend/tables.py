@@ -1,14 +1,10 @@
-"""Reading CSV, TSV and Parquet files with DuckDB.
+"""Reading a table from a file: one library call for each format."""
 
-Paths and options are bound as parameters and columns go by position, so no text of the user's or
-the file's ever becomes SQL.
-"""
-
-import glob
+import csv
 import gzip
+import json
 import os
 import re
-import tempfile
 import zlib
 from pathlib import Path
 from typing import Any
@@ -16,17 +12,20 @@ from typing import Any
 import numpy as np
 
 from pyg_spectral.graph.checks import check_count
-from pyg_spectral.recommend.columns import find_columns, wanted_columns
-from pyg_spectral.recommend.delimited import copy_as_utf8, load_text
+from pyg_spectral.recommend.columns import Column, Wanted, find_columns, wanted_columns
 from pyg_spectral.recommend.interactions import Interactions
+
+_JSON_START = re.compile(r"""\s*(\[\s*)?\{\s*["']""")
 
 
 def read_interactions(
     path: str | os.PathLike,
-    user: str | int = 0,
-    item: str | int = 1,
-    time: str | int | None = None,
+    user: Column = None,
+    item: Column = None,
+    time: Column = None,
     *,
+    rating: Column = None,
+    min_rating: float | None = None,
     sep: str | None = None,
     header: bool | None = None,
     encoding: str = "utf-8",
@@ -34,121 +33,122 @@ def read_interactions(
     quote: str = '"',
     escape: str | None = None,
     time_format: str | None = None,
+    decimal: str | None = None,
 ) -> Interactions:
     """Read a table with a row for each interaction. It needs the extra `files`.
 
-    Ids are text, without the spaces around them: 007 is not 7, and NA is a name. Rows that lack an
-    id are left out, with a warning, and counted in `num_skipped`.
+    Ids are text, without the spaces around them: 007 is not 7. Rows that lack an id are left out,
+    with a warning, and counted in `num_skipped`. NA is a name, except among numbers.
 
     Args:
-        path: A `.parquet` or `.pq` file, or delimited text, which may end in `.gz`.
-        user: A column's position, or its name in any letter case.
-        item: Likewise.
-        time: Likewise; for `split_by_time`.
+        path: A `.parquet` or `.pq` file, a folder of Parquet parts, JSON lines, or delimited text.
+            The last two may end in `.gz`.
+        user: A column's position, or its name in any letter case. By default the first column,
+            if that has no name or a usual one, such as `user_id`.
+        item: Likewise; by default the second column.
+        time: A position or name; for `split_by_time`.
+        rating: A position or name. Rows whose rating is zero, negative or missing are left out.
+        min_rating: Rows with a lower rating are left out too.
         sep: The separator; comma, semicolon, tab and bar are recognised.
-        header: Whether there is a header. By default the rows must show it.
+        header: Whether there is a header. By default a row is one if it has the names that you
+            pass, or usual names for users and items.
         encoding: Any that Python knows.
         skip: Lines to pass over first. Titles above a recognised header need none.
         quote: What encloses a cell that holds the separator; `""` if nothing does.
         escape: What precedes a quote inside such a cell; by default another quote.
         time_format: A `strptime` format, for times that are neither numbers nor ISO dates.
+        decimal: `"."` or `","`, where the times or ratings do not show which marks decimals.
     """
     try:
-        import duckdb
+        import pyarrow
     except ImportError as error:
         raise ImportError(
-            'Reading tables needs DuckDB: pip install ".[files]" or duckdb'
+            'Reading tables needs PyArrow: pip install ".[files]" or pyarrow'
         ) from error
-    path = Path(path)
-    wanted = wanted_columns(user, item, time)
-    if path.stat().st_size == 0:
+    from pyg_spectral.recommend.delimited import read_delimited
+
+    path, wanted = Path(path), wanted_columns(user, item, time, rating)
+    if path.stat().st_size == 0 and path.is_file():
         raise ValueError(f"{path} is empty")
-    with tempfile.TemporaryDirectory() as folder:
-        config = {"autoinstall_known_extensions": False, "temp_directory": folder}
-        with duckdb.connect(config=config) as database:
-            database.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
+    try:
+        if path.is_dir() or path.suffix.lower() in (".parquet", ".pq"):
+            columns = _read_parquet(path, wanted, header)
+        elif _is_json(path, text := _read_text(path, encoding, check_count(skip, "skip"))):
+            columns = _read_json_lines(text, wanted, header)
+        else:
+            is_tsv = ".tsv" in path.name.lower()
+            columns = read_delimited(text, wanted, sep, header, quote, escape, is_tsv)
+        if len(columns["user"]) == 0:
+            raise ValueError("There is no row of data")
+        return Interactions.from_columns(columns, min_rating, time_format, decimal, as_text=True)
+    except (ValueError, csv.Error, pyarrow.ArrowNotImplementedError) as error:
+        raise ValueError(f"{path}: {error}") from error
+
+
+def _read_text(path: Path, encoding: str, skip: int) -> str:
+    """Return the text with plain line ends. Skipped lines are emptied, so lines keep their number."""
+    if path.suffix.lower() in (".zip", ".xls", ".xlsx", ".ods"):
+        raise ValueError("It is not text. Unpack it, or save it as CSV")
+    opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
+    advice = "Pass 'encoding', such as 'cp1252' or 'utf-16'"
+    try:
+        with opener(path, "rt", encoding=encoding) as file:
+            text = file.read()
+    except UnicodeError as error:
+        raise ValueError(f"It is not {encoding} text ({error}). {advice}") from error
+    except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+        raise ValueError(f"It cannot be unpacked ({error})") from error
+    if "\0" in text[:4]:
+        raise ValueError(f"It is not {encoding} text (it has zero bytes). {advice}")
+    *skipped, text = (text + "\n" if skip else text).split("\n", skip)
+    # Each of several joined files may bring a byte-order mark.
+    text = "\n" * len(skipped) + text.lstrip("\ufeff").replace("\n\ufeff", "\n")
+    if not text or text.isspace():
+        raise ValueError("It is empty")
+    return text
+
+
+def _is_json(path: Path, text: str) -> bool:
+    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+    return suffix in (".json", ".jsonl", ".ndjson") or _JSON_START.match(text) is not None
+
+
+def _read_json_lines(text: str, wanted: Wanted, header: bool | None) -> dict[str, Any]:
+    """Python's parser keeps long numbers whole, and lets a key's type vary; Arrow's does neither."""
+    records = []
+    for number, line in enumerate(text.split("\n"), 1):
+        if line.strip():
             try:
-                if path.suffix.lower() in (".parquet", ".pq"):
-                    columns = _load_parquet(database, path, wanted)
-                else:
-                    text = copy_as_utf8(path, encoding, check_count(skip, "skip"), Path(folder))
-                    sep = sep or ("\t" if ".tsv" in path.name.lower() else None)
-                    columns = load_text(database, text, wanted, sep, header, quote, escape or quote)
-                return _interactions(database, columns, time_format)
-            except (ValueError, EOFError, gzip.BadGzipFile, zlib.error, duckdb.Error) as error:
-                cause = re.split(r"\n+(?:Possible|The search space|LINE)", str(error))[0]
-                raise ValueError(f"{path}: {cause}") from error
-            except RuntimeError as error:
-                if str(error) == "Query interrupted":  # DuckDB's word for Ctrl-C
-                    raise KeyboardInterrupt from None
-                raise
+                records.append({**json.loads(line)})
+            except (ValueError, TypeError) as error:
+                raise ValueError(
+                    f"The row {line[:80]!r} in line {number} is not one whole JSON object"
+                ) from error
+    names = list(dict.fromkeys(key for record in records for key in record))
+    return {
+        role: np.fromiter((record.get(names[i]) for record in records), object, len(records))
+        for role, i in find_columns(names, wanted, header).items()
+    }
 
 
-def _load_parquet(database: Any, path: Path, wanted: dict[str, str | int]) -> list[int]:
-    source, bound = "read_parquet(?, hive_partitioning=false)", [glob.escape(str(path.resolve()))]
-    schema = database.execute(f"DESCRIBE FROM {source}", bound).fetchall()
-    columns, cells = find_columns([column[0] for column in schema], wanted), []
-    for argument, c in zip(wanted, columns, strict=True):
-        (name, kind, *_), cell = schema[c], f"p{c}"
-        if kind.endswith(("]", ")")) and not kind.startswith(("DECIMAL", "ENUM")):
-            raise ValueError(f"column {name!r} holds {kind}, not one value in each row")
-        if kind in ("FLOAT", "DOUBLE") and argument != "time":  # A blank made floats of integers.
-            cell = (
-                f"CASE WHEN isnan({cell}) THEN NULL "
-                f"WHEN abs({cell}) >= {2**24 if kind == 'FLOAT' else 2**53} "
-                f"THEN error('the {argument} ids have lost digits as floats; store them as text') "
-                f"WHEN {cell} = round({cell}) THEN {cell}::BIGINT::VARCHAR ELSE {cell}::VARCHAR END"
-            )
-        cells.append(f"nullif(trim(({cell})::VARCHAR), '') AS c{c}")
-    source += f" AS file({', '.join(f'p{c}' for c in range(len(schema)))})"
-    database.execute(f"CREATE TABLE cells AS SELECT {', '.join(cells)} FROM {source}", bound)
-    return columns
+def _read_parquet(path: Path, wanted: Wanted, header: bool | None) -> dict[str, Any]:
+    import pyarrow as pa
+    import pyarrow.dataset as ds
 
-
-def _interactions(database: Any, columns: list[int], time_format: str | None) -> Interactions:
-    user, item, *time = (f"c{column}" for column in columns)
-    database.execute(f"CREATE VIEW whole AS FROM cells WHERE {user} NOT NULL AND {item} NOT NULL")
-    ids = []
-    for side, column in (("users", user), ("items", item)):
-        database.execute(
-            f"CREATE TABLE {side} AS SELECT id, row_number() OVER (ORDER BY id) - 1 AS code "
-            f"FROM (SELECT DISTINCT {column} AS id FROM whole)"
+    # Folders called `key=value` hold columns too. Left to infer their type, Arrow makes 7 of 007.
+    keys = {folder.name.partition("=")[0]: pa.string() for folder in path.glob("**/*=*/")}
+    try:
+        dataset = ds.dataset(
+            path.resolve(),
+            format=ds.ParquetFileFormat(page_checksum_verification=True),
+            partitioning=ds.partitioning(pa.schema(keys), flavor="hive"),
         )
-        ids.append([row[0] for row in database.execute(f"FROM {side} ORDER BY code").fetchall()])
-    if merged := next((name for side in ids for name in side if "\n" in name), None):
-        raise ValueError(
-            f"the id {merged[:60]!r} spans lines. If quotes are part of ids, pass quote=''"
-        )
-    if not ids[0]:
-        raise ValueError("no row has both a user and an item. Check 'user', 'item' and 'sep'")
-    moment, bound = _time_expression(database, time[0], time_format) if time else ("0", [])
-    table = database.execute(
-        f"SELECT coalesce(users.code, -1) AS u, coalesce(items.code, -1) AS i, coalesce({moment}, "
-        "0) AS t "
-        f"FROM cells LEFT JOIN users ON {user} = users.id LEFT JOIN items ON {item} = items.id",
-        bound,
-    ).fetchnumpy()
-    times = np.asarray(table["t"]) if time else None
-    return Interactions.from_codes((ids[0], table["u"]), (ids[1], table["i"]), times)
-
-
-def _time_expression(database: Any, column: str, time_format: str | None) -> tuple[str, list[str]]:
-    """Return the first reading that suits every row, with its parameters."""
-    readings = [
-        rf"CASE WHEN {column} ~ '-?\d+' THEN TRY_CAST({column} AS BIGINT) END",
-        f"CASE WHEN isfinite(TRY_CAST({column} AS DOUBLE)) THEN TRY_CAST({column} AS DOUBLE) END",
-        rf"CASE WHEN {column} ~ '\d{{4}}[-/].*' THEN epoch_us(TRY_CAST({column} AS TIMESTAMPTZ)) "
-        r"END",
-    ]
-    bound = [] if time_format is None else [time_format]
-    failures = []
-    for reading in [f"epoch_us(try_strptime({column}, ?))"] if bound else readings:
-        query = f"SELECT count(*), first({column}) FROM whole WHERE ({reading}) IS NULL"
-        failures.append(database.execute(query, bound).fetchone())
-        if failures[-1][0] == 0:
-            return reading, bound
-    count, example = min(failures, key=lambda failure: failure[0])
-    raise ValueError(
-        f"{count:,} times cannot be read, such as {example or ''!r}. Times are numbers or ISO "
-        "dates; for others pass 'time_format', such as '%d/%m/%Y'"
-    )
+        names = dataset.schema.names
+        chosen = {role: names[i] for role, i in find_columns(names, wanted, header).items()}
+        for part in dataset.get_fragments():  # Arrow would fill in blanks.
+            if missing := {*chosen.values()} - {*part.physical_schema.names, *keys}:
+                raise ValueError(f"The part {part.path} has no column {missing.pop()!r}")
+        table = dataset.to_table(list(chosen.values()))
+    except OSError as error:  # Arrow's kind of error for damaged data
+        raise ValueError(f"It cannot be read as Parquet ({error})") from error
+    return {role: table[name] for role, name in chosen.items()}

@@ -6,20 +6,17 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from torch.testing import assert_close
+from torch_geometric.transforms import RandomLinkSplit
 
 from pyg_spectral.recommend import Interactions, TripleSampler
 from pyg_spectral.utils import bipartite_adjacency
-from tests.reference import UI_PAIRS
+from tests.reference import UI_PAIRS, clustered, named
 
 logs = st.lists(
     st.tuples(st.sampled_from("abcdef"), st.integers(0, 7), st.integers(0, 9)),
     min_size=1,
     max_size=60,
 )
-
-
-def named(data):
-    return {(data.user_ids[u], data.item_ids[i]) for u, i in data.pairs.t().tolist()}
 
 
 @given(logs)
@@ -60,6 +57,40 @@ def test_conversions():
         (data.to_data().edge_index, data.to_data().edge_weight), bipartite_adjacency(UI_PAIRS, 3, 4)
     )
     assert len(Interactions.from_scipy(sp.coo_array(([0, 5], ([0, 1], [0, 1]))))) == 1
+
+
+def test_a_matrixs_dislikes_are_no_likings():
+    matrix = sp.csr_array(np.array([[1, -1, 0], [np.nan, 4, -1]]))
+    assert named(Interactions.from_scipy(matrix)) == {(0, 0), (1, 1)}
+    assert named(Interactions.from_scipy(matrix, min_rating=2)) == {(1, 1)}
+    cancelling = sp.coo_array(([1, -1, 1], ([0, 0, 1], [0, 0, 1])))
+    assert (named(Interactions.from_scipy(cancelling)), cancelling.nnz) == ({(1, 1)}, 3)
+
+
+@pytest.mark.parametrize("key", ["edge_label_index", "pos_edge_label_index"])
+def test_the_parts_of_a_link_split(key):
+    data, relation = clustered(), ("user", "rates", "item")
+    train, _, test = RandomLinkSplit(
+        0,
+        0.2,
+        split_labels=key != "edge_label_index",
+        edge_types=relation,
+        rev_edge_types=("item", "rev_rates", "user"),
+    )(data.to_hetero_data())
+    with pytest.raises(ValueError, match=f"edges='{key}'"):
+        Interactions.from_hetero_data(test)
+    messages = named(Interactions.from_hetero_data(train))
+    assert named(Interactions.from_hetero_data(test, edges="edge_index")) == messages
+    assert named(Interactions.from_hetero_data(test, edges=key)) == named(data) - messages
+
+
+def test_a_relations_ratings():
+    graph = Interactions(UI_PAIRS, time=[4, 3, 2, 1]).to_hetero_data()
+    graph["user", "rates", "item"].stars = torch.tensor([5, 0, 3, 4])
+    data = Interactions.from_hetero_data(graph, rating="stars", min_rating=4)
+    assert (named(data), data.time.tolist()) == ({(0, 0), (1, 2)}, [4, 1])
+    with pytest.raises(ValueError, match="has no 'score'"):
+        Interactions.from_hetero_data(graph, rating="score")
 
 
 @given(logs, st.integers(0, 4), st.integers(0, 4))

@@ -1,12 +1,18 @@
+"""Delimited text and item lists, as people save them."""
+
+import csv
 import gzip
+import io
 import sys
 
-import duckdb
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from pyg_spectral.recommend import read_interactions, read_item_lists
+from tests.reference import named
 
-CLEAN = 'who,what,stars\n007,NA,4\n7,"tea, green",5\n7,#1 café,3\n'
+CLEAN = 'user,item,stars\n007,NA,4\n7,"tea, green",5\n7,#1 café,3\n'
 PAIRS = {("007", "NA"), ("7", "tea, green"), ("7", "#1 café")}
 HEADER, BODY = CLEAN.split("\n", 1)
 
@@ -20,15 +26,11 @@ def read(tmp_path):
     return write_and_read
 
 
-def named(data):
-    return {(data.user_ids[u], data.item_ids[i]) for u, i in data.pairs.t().tolist()}
-
-
 def separated(sep):
     return CLEAN.replace(",", sep).replace(f"tea{sep}", "tea,")
 
 
-@pytest.mark.parametrize("columns", [{}, {"user": "WHO", "item": "What"}])
+@pytest.mark.parametrize("columns", [{}, {"user": "USER", "item": "Item"}])
 @pytest.mark.parametrize(
     ("content", "options"),
     [
@@ -40,7 +42,15 @@ def separated(sep):
         ("Ratings\n\n" + CLEAN, {}),
         (CLEAN + "\ufeff" + CLEAN, {}),
         (CLEAN.replace(",NA", ", NA "), {}),
+        ("Export,,\nMade,2024-01-05,\n" + CLEAN, {}),
+        (CLEAN.replace("user,item", " User , ITEM"), {}),
+        (CLEAN.replace(',"', ', "'), {}),
+        (CLEAN.replace("\n", ",\n"), {}),
+        (CLEAN + CLEAN.replace("user,item", '"User","Item"'), {}),
         (separated(";"), {}),
+        (separated(";").replace(";4", ";4,5").replace(";3", ";3,5"), {}),
+        (separated("|"), {}),
+        (separated("§"), {"sep": "§"}),
         (separated("\t"), {}),
         (separated("::"), {"sep": "::"}),
         (CLEAN.encode("cp1252"), {"encoding": "cp1252"}),
@@ -62,9 +72,15 @@ def test_files_as_people_save_them(read, content, options, columns):
         ("ann,tea\nbob,tea\n", {}, 2),
         ("ann,tea\nbob,jam\n", {"header": False}, 2),
         ("ann,tea\nbob,jam\n", {"header": True}, 1),
-        ("1,2\n3,4\n5,6,x\n7,8,x\n9,1,x\n", {}, 5),
+        ("ann,tea,5\nbob,jam,4\n", {}, 2),
+        ("0,1\n1,2\n", {}, 2),
+        ("1,2,A|B\n3,4,A|B|C\n", {}, 2),
+        ("My export\n\nwho,what\n1,2\n", {"user": "Who", "item": "what"}, 1),
+        ("movieId,userId\n1,2\n", {"user": 1, "item": 0}, 1),
+        ("0,1\n0,1\nann,tea\n", {"header": True}, 2),
+        ('user,item,note\n1,2,"two\n\nlines"\n3,4,12" disc\n', {}, 2),
         ("044X,9\n123,8\n124,7\n", {}, 3),
-        ("0,1\nann,tea\nbob,jam\n", {}, 2),
+        ("0,1\nann,tea\nbob,jam\n", {"header": True}, 2),
         ("kunde,artikel\n1,2\ngast,gutschein\n3,4\n5,6\n7,8\n", {"header": True}, 5),
         ('user\titem\n1\t"Weird Al" Yankovic\n2\t12"\n', {"quote": ""}, 2),
         ('user,item\n1,"a \\"b\\", c"\n', {"escape": "\\"}, 1),
@@ -82,26 +98,34 @@ def test_rows_without_an_id_are_counted(read):
     assert (named(data), data.num_skipped, data.num_users) == (PAIRS, 2, 2)
 
 
-def test_parquet_and_names_that_look_like_sql(tmp_path):
-    name, path = 'x"); DROP TABLE cells; --', tmp_path / "it's [1].parquet"
-    table = duckdb.sql("SELECT * FROM (VALUES ('007', 1), ('7', 2)) t(a, b)")
-    table.select(duckdb.ColumnExpression("a").alias(name), "b").write_parquet(str(path))
-    assert named(read_interactions(path, name, "B")) == {("007", "1"), ("7", "2")}
+names = st.text('ab7 ,;"|\\é', min_size=1, max_size=5).filter(lambda name: name == name.strip())
+
+
+@given(
+    pairs=st.lists(st.tuples(names, names), min_size=1, max_size=12),
+    sep=st.sampled_from(",;\t|"),
+    quoting=st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
+    end=st.sampled_from(["\n", "\r\n"]),
+)
+def test_what_a_csv_writer_wrote_is_read_back(read, pairs, sep, quoting, end):
+    writer = csv.writer(text := io.StringIO(), delimiter=sep, quoting=quoting, lineterminator=end)
+    writer.writerows([("user", "item"), *pairs])
+    data = read(text.getvalue())
+    assert named(data) == set(pairs)
+    assert data.user_ids == sorted({user for user, _ in pairs})
 
 
 @pytest.mark.parametrize(
-    ("times", "options"),
+    ("content", "options", "pairs"),
     [
-        (("10", "9"), {}),
-        (("1700000000000000001", "1700000000000000000"), {}),
-        (("1.5", "1"), {}),
-        (("2020-01-01 23:00:00-05:00", "2020-01-02 01:00:00"), {}),
-        (("01/02/2020", "02/01/2020"), {"time_format": "%d/%m/%Y"}),
+        ("ann,tea\t\nbob,tea\n", {}, {("ann", "tea"), ("bob", "tea")}),
+        ('1::"a::b"\n2::c\n', {"sep": "::"}, {("1", "a::b"), ("2", "c")}),
+        ('1,"a \\"b\\""\n2,c\\d\n', {"escape": "\\"}, {("1", 'a "b"'), ("2", "c\\d")}),
+        ('1, "a, ""b"""\n2, "c"\n', {}, {("1", 'a, "b"'), ("2", "c")}),
     ],
 )
-def test_times(read, times, options):
-    data = read("user,item,when\na,x,{}\nb,y,{}\n".format(*times), time="when", **options)
-    assert named(data.split_by_time(0.5)[1]) == {("a", "x")}
+def test_cells_keep_their_text(read, content, options, pairs):
+    assert named(read(content, **options)) == pairs
 
 
 @pytest.mark.parametrize(
@@ -115,12 +139,31 @@ def test_times(read, times, options):
         (",user,item\n0,a,x\n1,a,y\n", {}, "index"),
         (CLEAN, {"user": "name"}, "No column is called 'name'"),
         (CLEAN, {"item": 3}, "'item'"),
-        (CLEAN, {"item": 0}, "another column"),
+        (CLEAN, {"item": 0, "header": True}, "another column"),
+        (CLEAN, {"item": "item", "header": False}, "as positions"),
+        (CLEAN, {"item": 2}, "header=True"),
+        (CLEAN.encode("utf-16-le").replace(b"\xe9", b"e"), {}, "'encoding'"),
+        (gzip.compress(CLEAN.encode())[:-9], {"name": "r.csv.gz"}, "cannot be unpacked"),
+        ("AK,04X\nA2,0440\nA3,0446\nA4,0449\n", {}, r"\['AK', '04X'\] could be column names"),
+        ("who,what,2023\n1,2,3\n4,5,6\n", {}, r"\['who', 'what', '2023'\] could be"),
+        ("Made,2024-01-05,\nwho,what,stars\n1,2,3\n4,5,6\n", {}, "could be column names"),
+        ("who,what\nann,tea\nwho,what\nbob,jam\n", {}, "could be column names"),
+        ("0,1\nann,tea\nbob,jam\n", {}, "could be column names"),
+        (",0,1\n0,a,x\n1,a,y\n", {}, "index"),
+        ("user,item\n1,2\n3,4\n5,6\nitem,user\n7,8\n", {}, "recurs in another order"),
+        ("1:\n501,3,2005-09-06\n502,5,2005-05-13\n2:\n501,4,2005-01-01\n", {}, "'1:' in line 1"),
+        ("1,2,5,99\n\n1,3,4,99\n2,10", {}, "'2,10' in line 4 has 2 cells"),
+        ("1,2\n3,4\n5,6,x\n7,8,x\n9,1,x\n", {}, "'1,2' in line 1"),
+        ("1;2;4,5\n3;4,0\n", {}, "both"),
+        ('user,item\n1,"Weird Al" Yankovic\n', {}, "line 2 does not close"),
+        ('user,item,note\n1,2,"a\n3,4,b\n5,6,"c"\n', {}, "line 2 does not close"),
+        ('{"user": 1, "item": 2}\n\n{"user": 2, "it', {}, "line 3 is not one whole JSON object"),
+        ('[{"user": 1, "item": 2}]', {}, "line 1 is not one whole JSON object"),
         ("a,A,b\n1,2,3\n", {"user": "a ", "item": "b"}, "Several columns"),
-        (f"{HEADER}\nid,title,points\n{BODY}", {"user": "who"}, "second header"),
+        (f"{HEADER}\nid,title,points\n{BODY}", {"user": "user"}, "second header"),
         ("1,2,01/02/2020\n", {"time": 2}, "time_format"),
-        ("1,2\n" * 30_000 + "3,tea, green\n", {}, "more than 2 cells"),
-        ("user,title,stars\n1,Good, Bad,5\n2,Ugly,4\n", {}, "more than 3 cells"),
+        ("1,2\n" * 30_000 + "3,tea, green\n", {}, "line 30001 has 3 cells"),
+        ("user,title,stars\n1,Good, Bad,5\n2,Ugly,4\n", {}, "has 4 cells, but the table has 3"),
         ("1,2\n" * 30_000 + '3,"tea\n4,5\n', {}, "quote"),
         ('user\titem\n1\t"Heroes\n2\tx\n3\t12"\n4\ty\n', {}, "spans lines"),
         ("0,0,A|B|C|D\n1,2,A|B|C|D\n", {}, "both"),
@@ -136,7 +179,7 @@ def test_unreadable_and_ambiguous_files(read, content, options, message):
 
 
 def test_the_missing_extra_is_named(read, monkeypatch):
-    monkeypatch.setitem(sys.modules, "duckdb", None)
+    monkeypatch.setitem(sys.modules, "pyarrow", None)
     with pytest.raises(ImportError, match="files"):
         read(CLEAN)
 
@@ -146,22 +189,14 @@ def test_item_lists(tmp_path):
     path.write_bytes(b"\xef\xbb\xbf0 2 1 2 \r\n\n1\n2\t0\n  \n3 ")
     data = read_item_lists(path)
     assert (data.pairs.tolist(), data.num_users) == ([[0, 0, 2], [1, 2, 0]], 4)
+    path.write_text("0 1\n0 2\n")
+    assert read_item_lists(path).pairs.tolist() == [[0, 0], [1, 2]]
     for content, message in (
         ("0 1\n1 2.5\n", "line 2"),
         ("0 1000000000000", "line 1"),
         ("\n", "empty"),
+        ("0 5 1\n0 6 2\n1 5 1\n", "user 0 on 2 lines"),
     ):
         path.write_text(content)
         with pytest.raises(ValueError, match=message):
             read_item_lists(path)
-
-
-def test_parquet_ids_that_a_blank_made_floats(tmp_path):
-    path = tmp_path / "r.parquet"
-    duckdb.sql("FROM (VALUES (1::DOUBLE, 'a'), ('nan'::DOUBLE, 'b'))").write_parquet(str(path))
-    with pytest.warns(UserWarning, match="1 rows"):
-        assert named(read_interactions(path)) == {("1", "a")}
-    for row, message in (("1e19::DOUBLE, 1", "lost digits"), ("1, [1, 2]", "not one value")):
-        duckdb.sql(f"SELECT {row}").write_parquet(str(path))
-        with pytest.raises(ValueError, match=message):
-            read_interactions(path)

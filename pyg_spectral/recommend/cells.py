@@ -1,0 +1,176 @@
+"""Reading a column's cells as ids, times or ratings, whichever library holds the column."""
+
+import contextlib
+import datetime
+import functools
+import itertools
+import re
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from pyg_spectral.recommend.ids import Ids, as_list, check_digits, composed, is_blank, raw_id
+
+# How R, pandas, databases and spreadsheets write a missing number.
+BLANK_WORDS = frozenset(r"NA N/A n/a #N/A <NA> NaN nan NULL null None \N".split())
+_NUMBER = re.compile(r"-?(0|[1-9]\d*)(\.\d*)?([eE][-+]?\d+)?")  # 007 is text.
+_DECIMAL_COMMA = re.compile(r"-?\d+,(\d\d?|\d{4,})")  # 1,234 could be a thousand and more.
+_THOUSANDS_POINT = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
+_THOUSANDS_MARK = re.compile(r"\.(?=\d{3}(?!\d))")
+_ROUNDED = re.compile(r"\d([.,]\d+)?E\+\d\d")
+_TRUTH_VALUES = {"true": "1", "false": "0"}
+_EPOCH = datetime.datetime(1970, 1, 1)
+_MICROSECOND = datetime.timedelta(microseconds=1)
+
+
+def read_ids(column: Any, role: str, as_text: bool) -> tuple[Ids, np.ndarray]:
+    """Return a column's ids, some perhaps unused, and each row's index there; -1 if it has none.
+
+    Stored weights depend on the order: numbers ascending, then text by code point.
+    """
+    values, codes = _distinct_values(column)
+    dtype = str(getattr(column, "dtype", None) or getattr(column, "type", "")).lower()
+    if dtype.endswith(("float32", "float")):  # The second is Arrow's name for the first.
+        check_digits(max((abs(v) for v in values if not is_blank(v)), default=0), 24)
+    spelled = [*map(raw_id, values)]
+    if as_text:
+        spelled = [str(value) if type(value) is int else value for value in spelled]
+    index: dict[Any, int] = dict.fromkeys(spelled, -1)
+    text = sorted([value for value in index if isinstance(value, str)])
+    ids: list[Any] = sorted([value for value in index if type(value) is int]) + text
+    if any(word in index for word in BLANK_WORDS):
+        others = [value for value in ids if value not in BLANK_WORDS]
+        if others and all(_NUMBER.fullmatch(str(value)) for value in others):
+            ids = others
+    index.update(zip(ids, itertools.count()))
+    everything = "".join(text)
+    if "E+" in everything and (rounded := next(filter(_ROUNDED.fullmatch, text), None)):
+        raise ValueError(
+            f"The id {rounded!r} has lost digits, as in a spreadsheet; store and read ids as text"
+        )
+    if not everything.isascii():  # Two ways to write an accent name one thing.
+        by_form = {composed(value): index[value] for value in ids}
+        index.update({value: by_form[composed(value)] for value in ids})
+        ids = [composed(v) if as_text and index[v] == i else v for i, v in enumerate(ids)]
+    return Ids.unchecked(ids, role), np.array([*map(index.__getitem__, spelled), -1])[codes]
+
+
+def _distinct_values(column: Any) -> tuple[list[Any], np.ndarray]:
+    with contextlib.suppress(AttributeError, NotImplementedError):  # Arrow hashes most types.
+        encoded = column.dictionary_encode()
+        encoded = encoded.combine_chunks() if hasattr(encoded, "chunks") else encoded
+        return encoded.dictionary.to_pylist(), encoded.indices.cast("int64").fill_null(
+            -1
+        ).to_numpy()
+    values = as_list(column)
+    try:
+        index = {value: i for i, value in enumerate(dict.fromkeys(values))}
+    except TypeError as error:
+        raise ValueError(f"An id column holds not one value in each row ({error})") from error
+    return list(index), np.fromiter(map(index.__getitem__, values), np.int64, len(values))
+
+
+def read_times(
+    column: Any, kept: np.ndarray, time_format: str | None = None, decimal: str | None = None
+) -> np.ndarray:
+    """Return the kept rows' numbers, or their dates as microseconds since 1970 in UTC."""
+    times = _kept_cells(column, kept, "time")
+    if times.dtype.kind not in "iufM" or (time_format and times.dtype.kind != "M"):
+        cells = _as_text(times)
+        _check_no_gaps(cells.count(""))
+        if time_format is None or isinstance(times[:1].item() if len(times) else 0, datetime.date):
+            readings = [int, _number_reading(times, cells, decimal), _iso_date]
+        else:
+            readings = [functools.cache(functools.partial(_formatted_date, time_format))]
+        advice = "for other dates than ISO's pass 'time_format', such as '%d/%m/%Y'"
+        times = _parsed(cells, readings, f"Times must be numbers or dates; {advice}")
+    _check_no_gaps(int((~np.isfinite(times)).sum()))
+    return times.astype("datetime64[us]").view(np.int64) if times.dtype.kind == "M" else times
+
+
+def _check_no_gaps(count: int) -> None:
+    if count > 0:
+        raise ValueError(f"{count:,} pairs have no time. Fill it in, or leave those rows out")
+
+
+def read_likings(
+    column: Any, kept: np.ndarray, min_rating: float | None, decimal: str | None = None
+) -> np.ndarray:
+    """Tell which of the kept rows have a positive rating of at least `min_rating`."""
+    ratings = _kept_cells(column, kept, "rating")
+    if ratings.dtype.kind not in "biuf":
+        cells = [_TRUTH_VALUES.get(cell.lower(), cell or "nan") for cell in _as_text(ratings)]
+        ratings = _parsed(
+            cells, [_number_reading(ratings, cells, decimal)], "Ratings must be numbers"
+        )
+    if min_rating is not None and np.isnan(min_rating):
+        raise ValueError("'min_rating' must be a number (got nan)")
+    return (ratings > 0) & (ratings >= float(min_rating or 0))
+
+
+def _kept_cells(column: Any, kept: np.ndarray, role: str) -> np.ndarray:
+    cells = np.asarray(column.detach().cpu() if isinstance(column, Tensor) else column)
+    if cells.shape != kept.shape:
+        raise ValueError(f"'{role}' must hold one value for each of the {len(kept):,} rows")
+    return cells[kept]
+
+
+def _as_text(cells: np.ndarray) -> list[str]:
+    """Return the cells as a CSV file would hold them, so that all sources are read alike."""
+    texts = (
+        cell.strip() if isinstance(cell, str) else "" if is_blank(cell) else str(cell)
+        for cell in cells.tolist()
+    )
+    return ["" if text in BLANK_WORDS else text for text in texts]
+
+
+def _number_reading(
+    column: np.ndarray, cells: list[str], decimal: str | None
+) -> Callable[[str], float]:
+    """Without `decimal`, some cell must show which mark is the decimal one."""
+    if decimal not in (None, ".", ","):
+        raise ValueError(f"'decimal' must be '.' or ',' (got {decimal!r})")
+    if decimal is None and any(isinstance(cell, str) for cell in column):
+        pointed = [cell for cell in cells if "." in cell]
+        if pointed and all(map(_THOUSANDS_POINT.fullmatch, pointed)):
+            raise ValueError(
+                f"The point in {pointed[0]!r} could mark decimals or thousands. Pass decimal='.' "
+                "or decimal=','"
+            )
+        if not pointed and any(_DECIMAL_COMMA.fullmatch(cell) for cell in cells if "," in cell):
+            decimal = ","
+    if decimal == ",":
+        return lambda cell: float(_THOUSANDS_MARK.sub("", cell).replace(",", "."))
+    return float
+
+
+def _parsed(cells: list[str], readings: Sequence[Callable[[str], Any]], rule: str) -> np.ndarray:
+    """Take the first reading that suits every cell, or name the cell at which the best one ends."""
+    furthest = 0
+    for reading in readings:
+        values: list[Any] = []
+        with contextlib.suppress(ValueError, OverflowError):
+            values.extend(map(reading, cells))  # What was read before an error stays.
+            return np.array(values, np.int64 if values and type(values[0]) is int else np.float64)
+        furthest = max(furthest, len(values) % len(cells))
+    raise ValueError(f"{cells[furthest]!r} cannot be read. {rule}")
+
+
+def _iso_date(cell: str) -> int:
+    try:
+        moment = datetime.datetime.fromisoformat(cell)
+    except ValueError:  # With the year first, 2024/1/5 9:30 UTC is as clear.
+        padded = re.sub(r"(?<![\d.])\d(?!\d)", r"0\g<0>", cell.removesuffix(" UTC"))
+        moment = datetime.datetime.fromisoformat(padded.replace("/", "-"))
+    return _microseconds(moment)
+
+
+def _formatted_date(time_format: str, cell: str) -> int:
+    return _microseconds(datetime.datetime.strptime(cell, time_format.replace("%-", "%")))
+
+
+def _microseconds(moment: datetime.datetime) -> int:
+    epoch = _EPOCH if moment.tzinfo is None else _EPOCH.replace(tzinfo=datetime.UTC)
+    return (moment - epoch) // _MICROSECOND
