@@ -14,7 +14,7 @@ from torch import Tensor
 from pyg_spectral.recommend.ids import Ids, as_list, check_digits, composed, is_blank, raw_id
 
 # How R, pandas, databases and spreadsheets write a missing number.
-BLANK_WORDS = frozenset(r"NA N/A n/a #N/A <NA> NaN nan NULL null None \N".split())
+BLANK_WORDS = {"NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "None", r"\N"}
 _NUMBER = re.compile(r"-?(0|[1-9]\d*)(\.\d*)?([eE][-+]?\d+)?")  # 007 is text.
 _DECIMAL_COMMA = re.compile(r"-?\d+,(\d\d?|\d{4,})")  # 1,234 could be a thousand and more.
 _THOUSANDS_POINT = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")

@@ -3,9 +3,11 @@
 import copy
 import dataclasses
 import hashlib
+import inspect
 import math
 import os
 import shutil
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +15,12 @@ import torch
 from torch import Tensor
 
 from pyg_spectral.nn import ShardedLightGCN
+from pyg_spectral.nn.models.base import EmbeddingModel
 from pyg_spectral.recommend import storage
+
+# What makes two models train alike, beside their class, their shapes and their buffers.
+_MODEL_OPTIONS = ("num_nodes", "embedding_dim", "num_layers", "dropout")
+_LAYER_OPTIONS = ("aggr", "flow", "normalize", "dropout", "negative_slope")
 
 
 @dataclasses.dataclass
@@ -22,6 +29,42 @@ class Progress:
     best_weights: dict[str, Tensor] | None = None
     best_value: float = -math.inf
     since_best: int = 0  # validations
+
+
+def describe_model(model: Any) -> dict[str, Any]:
+    """Return a checkpoint's settings for a model. A subclass's own arguments count too."""
+    lineage = [c for c in type(model).__mro__ if issubclass(c, EmbeddingModel)]
+    subclasses = [c for c in lineage if not c.__module__.startswith("pyg_spectral.")]
+    arguments = [name for c in subclasses for name in inspect.signature(c).parameters]
+    options = [_options(model, (*_MODEL_OPTIONS, *arguments))]
+    options += [_options(conv, _LAYER_OPTIONS) for conv in model.convs]
+    state = model.state_dict()  # A sharded table has its whole shape there.
+    shapes = {name: list(state[name].shape) for name, _ in model.named_parameters()}
+    buffers = {name: buffer.tolist() for name, buffer in model.named_buffers()}
+    classes = [c.__name__ for c in lineage[: len(subclasses) + 1]]
+    return {"model class": classes, "model": [options, shapes, buffers]}
+
+
+def _options(module: Any, names: Iterable[str]) -> dict[str, Any]:
+    values = {name: getattr(module, name, None) for name in names}
+    return {name: v for name, v in values.items() if type(v) in (bool, int, float, str)}
+
+
+def digest_of(pairs: Tensor) -> str:
+    return hashlib.sha256(pairs.contiguous().numpy().data).hexdigest()[:16]
+
+
+def _changed_settings(stored: dict[str, Any], own: dict[str, Any]) -> list[str]:
+    """Compare what both list, so that a checkpoint outlives a release that lists more or less."""
+    changed = [key for key in own if key != "model" and stored.get(key, own[key]) != own[key]]
+    (stored_options, *stored_tensors), (options, *tensors) = stored["model"], own["model"]
+    if stored_tensors != tensors or any(
+        old.get(name, value) != value
+        for old, new in zip(stored_options, options, strict=False)
+        for name, value in new.items()
+    ):
+        changed.insert(0, "model")
+    return changed
 
 
 class Checkpoint:
@@ -48,7 +91,7 @@ class Checkpoint:
         """Restore the model and the optimiser, if there is a checkpoint."""
         if (content := self._read()) is None:
             return Progress()
-        changed = [key for key, own in self.settings.items() if content["settings"].get(key) != own]
+        changed = _changed_settings(content["settings"], self.settings)
         changed += ["epochs"] if len(content["run"]["history"]) > epochs else []
         if changed:
             raise ValueError(

@@ -9,11 +9,11 @@ from torch import Tensor
 from torch_geometric import metrics
 
 from pyg_spectral.graph.checks import check_count
-from pyg_spectral.graph.limits import check_memory
-from pyg_spectral.ranks import ALONE, Ranks
-from pyg_spectral.recommend.ids import Ids
+from pyg_spectral.recommend.fitted import check_no_leak, fitted_data
 from pyg_spectral.recommend.interactions import Interactions, as_interactions
-from pyg_spectral.recommend.scoring import scorer_of
+from pyg_spectral.recommend.matching import count_among, pairs_in
+from pyg_spectral.recommend.ranker import Ranker, trained_items
+from pyg_spectral.recommend.scoring import process_group_of, scorer_of
 
 METRICS = {
     "recall": metrics.LinkPredRecall,
@@ -23,6 +23,7 @@ METRICS = {
     "map": metrics.LinkPredMAP,
     "mrr": metrics.LinkPredMRR,
 }
+_LONGEST_LIST = 1 << 24
 
 
 def evaluate(
@@ -32,103 +33,115 @@ def evaluate(
     k: int | Sequence[int] = 20,
     batch_size: int = 2048,
     group: Any = None,
+    *,
+    exclude: Interactions | Tensor | None = None,
 ) -> dict[str, float]:
     """Rank all unseen items for each user with a test item, and average the metrics over them.
 
+    The lists are `Recommender`'s: users without a training pair get the most popular items, and
+    items without one are in no list.
+
     Args:
-        model: A trained model.
-        train: The pairs that it spreads over; they are left out of the rankings.
-        test: The held-out pairs. Raw ids are matched with `train`'s. An item that `train` does not
-            know counts as missed. Users without a training pair are left out with a warning.
+        model: A trained model. One that was fitted on other ids, or on test pairs, is refused.
+        train: The pairs that it spreads over; they are left out of the lists.
+        test: The held-out pairs. `Interactions` are matched with `train` by raw id; a tensor
+            holds its indices. An item that `train` does not know counts as missed.
         k: One list length or several.
         batch_size: Users that are scored at once.
         group: A process group whose ranks share out the users; by default a sharded model's.
+        exclude: More pairs to leave out of the lists, such as the validation pairs. The model
+            does not spread over them.
 
     Returns:
-        `recall@k`, `ndcg@k`, `precision@k`, `hit_rate@k`, `map@k` and `mrr@k`, for each k.
+        `recall@k`, `ndcg@k`, `precision@k`, `hit_rate@k`, `map@k` and `mrr@k`, for each k; and
+        `num_cold_users`, how many of the users had no training pair.
     """
-    train = as_interactions(train)
-    ranks = getattr(model, "ranks", ALONE) if group is None else Ranks(group)
-    held_out, scorer = HeldOut(train, as_interactions(test), k), scorer_of(model, train, ranks)
-    fitted_on = getattr(model, "fitted_on", train)
-    if (
-        fitted_on is not train
-        and (leaked := held_out.count_among(fitted_on) - held_out.count_among(train)) > 0
-    ):
-        raise ValueError(
-            f"The model was fitted on {leaked:,} of the held-out pairs; fit it on 'train'"
-        )
-    return held_out.measure(scorer, ranks, batch_size)
+    train, fitted = as_interactions(train), fitted_data(model)
+    group = process_group_of(model) if group is None else group
+    ranker = Ranker(scorer_of(model, train, group), train, trained_items(fitted))
+    held_out = HeldOut(train, test, k, exclude, fitted)
+    result = held_out.measure(ranker, group, batch_size)
+    return {**result, "num_cold_users": held_out.num_cold_users}
 
 
 class HeldOut:
-    """Test pairs in the training data's numbering, ready to measure models on."""
+    """Test pairs in the training data's numbering, ready to measure models on.
 
-    def __init__(self, train: Interactions, test: Interactions, k: int | Sequence[int]) -> None:
-        self.cutoffs = [
-            check_count(n, "k", least=1) for n in (k if isinstance(k, Iterable) else [k])
-        ]
+    Attributes:
+        users: Those with a test pair, ascending.
+        truth: The test pairs, each user given by its place in `users`.
+        seen: Likewise, the pairs to leave out of the lists.
+    """
+
+    def __init__(
+        self,
+        train: Interactions,
+        test: Interactions | Tensor,
+        k: int | Sequence[int],
+        exclude: Interactions | Tensor | None = None,
+        fitted: Interactions | None = None,
+        name: str = "test",
+    ) -> None:
+        cutoffs = k if isinstance(k, Iterable) else [k]
+        self.cutoffs = [check_count(n, "k", 1, _LONGEST_LIST) for n in cutoffs]
         if not self.cutoffs:
             raise ValueError("'k' is empty")
-        users = _renumber(test.user_ids, train.user_ids)[test.pairs[0]]
-        items = _renumber(test.item_ids, train.item_ids)[test.pairs[1]]
-        known = torch.isin(users, train.pairs[0])
-        if not known.any():
-            raise ValueError("No held-out pair belongs to a user with a training pair")
-        if not known.all():
-            count = len(users[~known].unique())
-            warnings.warn(f"Left out {count:,} users without a training pair", stacklevel=3)
-        self.users, rows = users[known].unique(return_inverse=True)
-        longest = max(self.cutoffs)
-        check_memory(64 * len(self.users) * longest, f"Metrics at k = {longest:,}", rows.device)
-        self.truth = torch.stack([rows, items[known]])
-        self.seen = train.pairs_of(self.users)
-        self._user_ids = train.user_ids
-        self._check_reachable(train)
-        self._nothing = max(int(items.max()) + 1, train.num_items)
+        pairs = pairs_in(_with_ids_for(test, train, fitted), test, name)
+        if pairs.size(1) == 0:
+            raise ValueError(f"'{name}' has no pairs")
+        if pairs[0].min() >= train.num_users:
+            raise ValueError(
+                f"No user of '{name}' is among the training data's users, {train.user_ids}"
+            )
+        if fitted is not None:
+            check_no_leak(fitted, train, pairs, name)
+        self.users, places = pairs[0].unique(return_inverse=True)
+        self.truth, self.seen = torch.stack([places, pairs[1]]), train.pairs_of(self.users)
+        self.is_cold = self.seen[0].bincount(minlength=len(self.users)) == 0
+        self.num_cold_users = int(self.is_cold.sum())
+        if exclude is not None:
+            users, items = pairs_in(_with_ids_for(exclude, train, fitted), exclude, "exclude")
+            known = torch.stack([torch.searchsorted(self.users, users), items])
+            known = known[:, torch.isin(users, self.users) & (items < train.num_items)]
+            self.seen = torch.cat([self.seen, known], dim=1)
+        self._check_reachable(train.num_items, "" if exclude is None else " or in 'exclude'")
+        self._no_item = max(int(pairs[1].max()) + 1, train.num_items)
 
-    def count_among(self, data: Interactions) -> int:
-        """Count the held-out pairs that data with the training data's items has too."""
-        users = _renumber(data.user_ids, self._user_ids)[data.pairs[0]]
-        keys = (users << 32 | data.pairs[1]).numpy()
-        keys.sort()
-        truth = (self.users[self.truth[0]] << 32 | self.truth[1]).numpy()
-        return int((keys.take(keys.searchsorted(truth), mode="clip") == truth).sum())
-
-    def _check_reachable(self, train: Interactions) -> None:
-        repeated, num_items = self.count_among(train), train.num_items
+    def _check_reachable(self, num_items: int, or_excluded: str) -> None:
+        repeated = count_among(self.truth, self.seen)
         unknown = int((self.truth[1] >= num_items).sum())
         if repeated + unknown == self.truth.size(1):
             raise ValueError(
-                f"No held-out pair can be recommended: {repeated:,} are training pairs too, and "
-                f"{unknown:,} have an item that the training data does not know by that id"
+                f"No held-out pair can be recommended: {repeated:,} are training pairs too"
+                f"{or_excluded}, and {unknown:,} have an item that the training data does not "
+                "know by that id"
             )
         if repeated > 0:
             warnings.warn(
-                f"{repeated:,} held-out pairs are training pairs too, and count as missed",
+                f"{repeated:,} held-out pairs are training pairs too{or_excluded}, and count as "
+                "missed",
                 stacklevel=4,
             )
 
     def measure(
-        self, scorer: Any, ranks: Ranks = ALONE, batch_size: int = 2048
+        self, ranker: Ranker, group: Any = None, batch_size: int = 2048
     ) -> dict[str, float]:
-        def rank_items(own: slice, seen: Tensor | None) -> tuple[Tensor, Tensor]:
-            k = max(self.cutoffs)
-            return scorer.for_users(self.users[own], k, seen, None, batch_size=batch_size)
-
-        _, ranked = ranks.by_users(self.users, self.seen, rank_items)
+        _, lists = ranker.for_users(
+            self.users, max(self.cutoffs), self.seen, None, group, batch_size
+        )
         # PyG would count padding of -1 as the previous user's hit.
-        ranked = ranked.cpu().masked_fill_(ranked.cpu() < 0, self._nothing)
+        lists.masked_fill_(lists < 0, self._no_item)
         collection = metrics.LinkPredMetricCollection(
             {f"{name}@{k}": metric(k) for k in self.cutoffs for name, metric in METRICS.items()}
         )
-        collection.update(ranked, self.truth)
+        collection.update(lists, self.truth)
         return {name: float(value) for name, value in collection.compute().items()}
 
 
-def _renumber(own: Ids, reference: Ids) -> Tensor:
-    """Return each id's index in `reference`; unknown ones get new indices after those."""
-    if own is reference or not own.is_named:
-        return torch.arange(len(own))
-    found = torch.tensor([reference.find(value) for value in own], dtype=torch.long)
-    return torch.where(found < 0, len(reference) + (found < 0).cumsum(0) - 1, found)
+def _with_ids_for(
+    data: Interactions | Tensor, train: Interactions, fitted: Interactions | None
+) -> Interactions:
+    """Return the data whose ids name `train`'s indices: the model's, if `train` is bare pairs."""
+    if fitted is None or train.item_ids.is_named or not isinstance(data, Interactions):
+        return train
+    return fitted if data.item_ids.is_named and fitted.item_ids.is_named else train

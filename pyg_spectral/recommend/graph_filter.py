@@ -9,6 +9,7 @@ from torch import Tensor
 
 from pyg_spectral.graph.checks import check_count
 from pyg_spectral.recommend import tuning
+from pyg_spectral.recommend.fitted import check_same_ids
 from pyg_spectral.recommend.interactions import Interactions, as_interactions
 from pyg_spectral.recommend.item_filter import FilterSettings, ItemFilter
 from pyg_spectral.spectral.series import fit_series
@@ -126,8 +127,7 @@ class GraphFilterCF:
         """Return the fitted filter, if `data` has the items that it was fitted on."""
         if self._fitted is None:
             raise ValueError("Call fit(train) first")
-        if data.item_ids != self._fitted[1].item_ids:
-            raise ValueError("The data has other items than the model was fitted on; fit it again")
+        check_same_ids(self._fitted[1], data, ("item",))
         return self._fitted[0]
 
     @property

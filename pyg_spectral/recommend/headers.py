@@ -44,7 +44,7 @@ def find_header(rows: Sequence[Row], wanted: Wanted, header: bool | None) -> int
     for row in rows[:index]:
         if len(_filled(row)) >= len(_filled(rows[index])):
             raise ValueError(
-                f"{_filled(row)} could be data, but stands above the header. Move it, or pass 'skip'"
+                f"{_filled(row)} could be data, but is above the header. Move it, or pass 'skip'"
             )
     return index
 

@@ -21,19 +21,24 @@ class Ids(Sequence[RawId]):
 
     were_indices = False  # whether the ids are the indices of larger data that had no names
 
-    def __init__(self, values: Iterable[Any] | int, side: str) -> None:
-        self.side = side
+    def __init__(self, values: Iterable[Any] | int, role: str) -> None:
+        self.role = role
         self.is_named = not isinstance(values, int)
         self._values: Any = (
             range(values) if isinstance(values, int) else [*map(raw_id, as_list(values))]
         )
         if self.is_named and len({None, *self._values}) <= len(self._values):
-            raise ValueError(f"The {side} ids must be distinct, and none may be missing")
+            raise ValueError(f"The {role} ids must be distinct, and none may be missing")
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "side" in state:  # as pickles of 0.2.0 call it
+            state["role"] = state.pop("side")
+        vars(self).update(state)
 
     @classmethod
-    def unchecked(cls, values: list[RawId], side: str) -> "Ids":
+    def unchecked(cls, values: list[RawId], role: str) -> "Ids":
         """Take values that `raw_id` returned, without another pass over them."""
-        ids = cls([], side)
+        ids = cls([], role)
         ids._values = values
         return ids
 
@@ -52,7 +57,7 @@ class Ids(Sequence[RawId]):
     def indices(self, values: Iterable[Any]) -> Tensor:
         """Return some ids' indices. An unknown id raises `KeyError`."""
         if isinstance(values, str) or not isinstance(values, Iterable):
-            raise TypeError(f"Expected a list of {self.side} ids (got {values!r})")
+            raise TypeError(f"Expected a list of {self.role} ids (got {values!r})")
         values = as_list(values)
         found = [self.find(value) for value in values]
         if -1 in found:
@@ -60,12 +65,12 @@ class Ids(Sequence[RawId]):
             hint = f"; ids look like {self[0]!r}" if len(self) > 0 else ""
             if self.find(str(value)) >= 0:
                 hint = f"; ids are text, so pass {str(value)!r}"
-            raise KeyError(f"Unknown {self.side} {value!r}{hint}")
+            raise KeyError(f"Unknown {self.role} {value!r}{hint}")
         return torch.tensor(found, dtype=torch.long)
 
     def subset(self, kept: np.ndarray) -> "Ids":
         """Return the ids that a boolean mask marks."""
-        ids = Ids.unchecked([*itertools.compress(self._values, kept.tolist())], self.side)
+        ids = Ids.unchecked([*itertools.compress(self._values, kept.tolist())], self.role)
         ids.were_indices = self.were_indices or not self.is_named
         return ids
 

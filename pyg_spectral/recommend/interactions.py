@@ -169,9 +169,9 @@ class Interactions:
     ) -> "Interactions":
         """Take a relation's `edge_index` and `time`; by default the one that is not `rev_*`.
 
-        A part of a `RandomLinkSplit` has two sets of pairs, so `edges` must name one: `"edge_index"`
-        for its messages, or `"edge_label_index"` for its pairs with a positive label. `rating`
-        names an attribute of those edges.
+        A part of a `RandomLinkSplit` has two sets of pairs, so `edges` must name one:
+        `"edge_index"` for its messages, or `"edge_label_index"` for its pairs with a positive
+        label. `rating` names an attribute of those edges.
         """
         relation = find_relation(data, edge_type)
         store, sizes = data[relation], one_relation(data, relation)
@@ -309,12 +309,12 @@ class Interactions:
         )
 
 
-def _given(values: Iterable[Any] | None, count: int | None, side: str) -> Ids | None:
+def _given(values: Iterable[Any] | None, count: int | None, role: str) -> Ids | None:
     if values is None:
         return None
-    ids = values if isinstance(values, Ids) else Ids(values, side)
+    ids = values if isinstance(values, Ids) else Ids(values, role)
     if count not in (None, len(ids)):
-        raise ValueError(f"There are {len(ids)} {side} ids for {count} {side}s")
+        raise ValueError(f"There are {len(ids)} {role} ids for {count} {role}s")
     return ids
 
 

@@ -10,11 +10,12 @@ import torch
 from torch import Tensor
 
 from pyg_spectral.graph.checks import check_count
-from pyg_spectral.ranks import Ranks
 from pyg_spectral.recommend import storage
+from pyg_spectral.recommend.fitted import fitted_data
 from pyg_spectral.recommend.ids import RawId
 from pyg_spectral.recommend.interactions import Interactions, as_interactions
-from pyg_spectral.recommend.scoring import one_row, restored_scorer, scorer_of
+from pyg_spectral.recommend.ranker import Ranker, trained_items
+from pyg_spectral.recommend.scoring import restored_scorer, scorer_of
 
 Ranked: TypeAlias = list[tuple[RawId, float]]
 
@@ -23,11 +24,13 @@ class Recommender:
     """A snapshot of a trained model that answers by raw id, with `(item, score)` lists.
 
     Lists have the best item first, and are shorter than `k` where fewer items qualify. `candidates`
-    limits a list to some items. An unknown id raises `KeyError`.
+    limits a list to some items. An unknown id raises `KeyError`. Users without a training pair get
+    the most popular items, and items without one are in no list.
 
     Args:
         model: The trained model; later training does not change the snapshot.
-        train: The pairs that it spreads over. They count as seen.
+        train: The pairs that it spreads over, with the ids that it was fitted on. They count as
+            seen.
 
     Example:
         >>> from pyg_spectral.nn import LightGCN
@@ -36,9 +39,16 @@ class Recommender:
         ['jam']
     """
 
+    _is_trained: Tensor | None = None  # which items the model was fitted on, where that is known
+
     def __init__(self, model: Any, train: Interactions | Tensor) -> None:
         self.train = as_interactions(train)
         self._scorer = scorer_of(model, self.train)
+        self._is_trained = trained_items(fitted_data(model))
+
+    @functools.cached_property
+    def _ranker(self) -> Ranker:
+        return Ranker(self._scorer, self.train, self._is_trained)
 
     def recommend(
         self,
@@ -63,62 +73,36 @@ class Recommender:
         The ranks of a process `group` share out the users. All pass the same arguments, and all
         get all lists.
         """
-
-        def rank(rows: Tensor, k: int, seen: Any, allowed: Any) -> tuple[Tensor, Tensor]:
-            return Ranks(group).by_users(
-                rows, seen, lambda own, s: self._scorer.for_users(rows[own], k, s, allowed)
-            )
-
         rows = self.train.user_ids.indices(users)
-        seen = self.train.pairs_of(rows)
-        lists = self._lists(rank, rows, k, seen if exclude_seen else None, candidates)
-        cold = (seen[0].bincount(minlength=len(rows)) == 0).tolist()
-        if any(cold):  # Their embeddings are untrained.
-            warnings.warn(
-                f"{sum(cold):,} users have no training pair, so their lists are empty", stacklevel=2
-            )
-        return [[] if is_cold else ranked for ranked, is_cold in zip(lists, cold, strict=True)]
+        seen = self.train.pairs_of(rows) if exclude_seen else None
+        k, allowed = self._request(k, candidates)
+        return self._by_raw_id(*self._ranker.for_users(rows, k, seen, allowed, group))
 
     def recommend_for_new_user(
         self, items: Iterable[RawId], k: int = 10, candidates: Iterable[RawId] | None = None
     ) -> Ranked:
         """Return the best other items for someone who has these, with no retraining."""
         history = self.train.item_ids.indices(items).unique()
-        if len(history) == 0:
-            raise ValueError("A new user needs at least one item")
-        return self._from_items(self._scorer.for_history, history, k, candidates)
+        return self._by_raw_id(*self._ranker.for_history(history, *self._request(k, candidates)))[0]
 
     def similar_items(
         self, item: RawId, k: int = 10, candidates: Iterable[RawId] | None = None
     ) -> Ranked:
         """Return the items that are most like this one."""
         index = self.train.item_ids.indices([item])
-        return self._from_items(self._scorer.for_item, index, k, candidates)
-
-    def _from_items(
-        self, rank: Any, items: Tensor, k: int, candidates: Iterable[RawId] | None
-    ) -> Ranked:
-        informative = items[self._has_users[items]]
-        if len(informative) == 0:
-            warnings.warn("No training pair has these items, so the list is empty", stacklevel=3)
+        if not self._ranker.is_trained[index]:
+            warnings.warn(f"No training pair has {item!r}, so the list is empty", stacklevel=2)
             return []
-        return self._lists(rank, informative, k, one_row(items), candidates)[0]
+        return self._by_raw_id(*self._ranker.for_item(index, *self._request(k, candidates)))[0]
 
-    @functools.cached_property
-    def _has_users(self) -> Tensor:
-        return self.train.pairs[1].bincount(minlength=self.train.num_items) > 0
-
-    def _lists(
-        self,
-        rank: Any,
-        query: Tensor,
-        k: int,
-        seen: Tensor | None,
-        candidates: Iterable[RawId] | None,
-    ) -> list[Ranked]:
+    def _request(self, k: int, candidates: Iterable[RawId] | None) -> tuple[int, Tensor | None]:
+        """Return a list length that the items can fill, and the candidates' indices."""
         ids = self.train.item_ids
         allowed = None if candidates is None else ids.indices(candidates)
-        scores, items = rank(query, min(check_count(k, "k", least=1), len(ids) + 1), seen, allowed)
+        return min(check_count(k, "k", least=1), max(len(ids), 1)), allowed
+
+    def _by_raw_id(self, scores: Tensor, items: Tensor) -> list[Ranked]:
+        ids = self.train.item_ids
         return [
             [(ids[item], score) for item, score in zip(*row, strict=True) if item >= 0]
             for row in zip(items.tolist(), scores.tolist(), strict=True)
@@ -134,7 +118,8 @@ class Recommender:
             "user_ids": list(train.user_ids) if train.user_ids.is_named else None,
             "item_ids": list(train.item_ids) if train.item_ids.is_named else None,
         }
-        storage.save(path, "recommender", {"train": content, **self._scorer.state()})
+        model = {"is_trained": self._ranker.is_trained, **self._scorer.state()}
+        storage.save(path, "recommender", {"train": content, **model})
 
     @classmethod
     def load(cls, path: str | os.PathLike, device: torch.device | str = "cpu") -> "Recommender":
@@ -142,4 +127,5 @@ class Recommender:
         content, recommender = storage.load(path, "recommender"), object.__new__(cls)
         recommender.train = Interactions(**content["train"])
         recommender._scorer = restored_scorer(content, recommender.train, device)
+        recommender._is_trained = content.get("is_trained")
         return recommender

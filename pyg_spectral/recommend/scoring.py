@@ -1,6 +1,6 @@
 """What a trained model knows, in the form that ranks items."""
 
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 import torch.nn.functional as F
@@ -10,6 +10,7 @@ from torch_geometric.typing import OptTensor
 from pyg_spectral.graph import GraphOperator
 from pyg_spectral.nn.models.base import evaluating
 from pyg_spectral.ranks import ALONE, Ranks
+from pyg_spectral.recommend.fitted import check_same_ids, fitted_data
 from pyg_spectral.recommend.interactions import Interactions
 from pyg_spectral.recommend.item_filter import ItemFilter
 from pyg_spectral.utils.bipartite import bipartite_adjacency
@@ -18,6 +19,8 @@ from pyg_spectral.utils.ranking import top_k
 
 def graph_for(model: Any, train: Interactions) -> GraphOperator:
     """Return the training graph on a model's device, normalised if the model does not do that."""
+    if (fitted := fitted_data(model)) is not None:
+        check_same_ids(fitted, train, ("user", "item"))
     if model.num_nodes != train.num_nodes:
         raise ValueError(
             f"The model has {model.num_nodes:,} nodes, but the training data has "
@@ -39,7 +42,7 @@ class Embeddings:
         self.table, self._ranks, self._width = table, ranks, width
         self._users, items = table.split([train.num_users, train.num_items])
         self._items = self._ranks.joined(items, width, 1)
-        self._popularity = train.pairs[1].bincount(minlength=train.num_items).to(table.device)
+        self._popularity = item_degrees(train).to(table.device)
 
     @classmethod
     def of(
@@ -47,13 +50,13 @@ class Embeddings:
         model: Any,
         train: Interactions,
         graph: GraphOperator | None = None,
-        ranks: Ranks = ALONE,
+        group: Any = None,
     ) -> "Embeddings":
-        """With a sharded model's `ranks`, the users' columns stay where they are."""
+        """With a sharded model's own process `group`, the users' columns stay where they are."""
         graph = graph_for(model, train) if graph is None else graph
         with evaluating(model):
-            if ranks.size > 1 and ranks.group is getattr(model, "ranks", ALONE).group:
-                return cls(train, model.own_columns(graph), ranks, model.embedding_dim)
+            if group is not None and group is process_group_of(model):
+                return cls(train, model.own_columns(graph), model.ranks, model.embedding_dim)
             # PyG's own LightGCN serves too, but knows no operator.
             arguments = (graph,) if hasattr(model, "score_pairs") else graph.edges()
             return cls(train, model.get_embedding(*arguments))
@@ -62,10 +65,10 @@ class Embeddings:
         return {"embeddings": self.table}
 
     def for_users(
-        self, users: Tensor, k: int, exclude: OptTensor, candidates: OptTensor, **options: Any
+        self, users: Tensor, k: int, exclude: OptTensor, candidates: OptTensor, batch_size: int
     ) -> tuple[Tensor, Tensor]:
         queries = self._ranks.rows_of(self._users, users, self._width)
-        return top_k(queries, self._items, k, exclude, candidates, **options)
+        return top_k(queries, self._items, k, exclude, candidates, batch_size)
 
     def for_history(
         self, items: Tensor, k: int, exclude: OptTensor, candidates: OptTensor
@@ -96,7 +99,7 @@ class Filtered:
         return {"filter": self._filter.state()}
 
     def for_users(
-        self, users: Tensor, k: int, exclude: OptTensor, candidates: OptTensor, **_: Any
+        self, users: Tensor, k: int, exclude: OptTensor, candidates: OptTensor, batch_size: int
     ) -> tuple[Tensor, Tensor]:
         return self._filter.top_k(self._train.pairs_of(users), len(users), k, exclude, candidates)
 
@@ -108,9 +111,12 @@ class Filtered:
     for_item = for_history
 
 
-def scorer_of(model: Any, train: Interactions, ranks: Ranks = ALONE) -> Embeddings | Filtered:
+Scorer: TypeAlias = Embeddings | Filtered
+
+
+def scorer_of(model: Any, train: Interactions, group: Any = None) -> Scorer:
     if isinstance(model, torch.nn.Module):
-        return Embeddings.of(model, train, None, ranks)
+        return Embeddings.of(model, train, None, group)
     if not hasattr(model, "filter_for"):
         raise TypeError(
             f"Expected a LightGCN, an NGCF or a GraphFilterCF (got {type(model).__name__})"
@@ -120,10 +126,19 @@ def scorer_of(model: Any, train: Interactions, ranks: Ranks = ALONE) -> Embeddin
 
 def restored_scorer(
     state: dict[str, Any], train: Interactions, device: torch.device | str
-) -> Embeddings | Filtered:
+) -> Scorer:
     if "filter" in state:
         return Filtered(train, ItemFilter.restore(state["filter"], device))
     return Embeddings(train, state["embeddings"].to(device))
+
+
+def process_group_of(model: Any) -> Any:
+    """Return the process group that a model is sharded over, or None."""
+    return getattr(model, "ranks", ALONE).group
+
+
+def item_degrees(data: Interactions) -> Tensor:
+    return data.pairs[1].bincount(minlength=data.num_items)
 
 
 def one_row(items: Tensor) -> Tensor:

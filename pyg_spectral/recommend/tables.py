@@ -86,7 +86,7 @@ def read_interactions(
 
 
 def _read_text(path: Path, encoding: str, skip: int) -> str:
-    """Return the text with plain line ends. Skipped lines are emptied, so lines keep their number."""
+    """Return the text with plain line ends. Skipped lines are emptied, so that all still count."""
     if path.suffix.lower() in (".zip", ".xls", ".xlsx", ".ods"):
         raise ValueError("It is not text. Unpack it, or save it as CSV")
     opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
@@ -114,7 +114,7 @@ def _is_json(path: Path, text: str) -> bool:
 
 
 def _read_json_lines(text: str, wanted: Wanted, header: bool | None) -> dict[str, Any]:
-    """Python's parser keeps long numbers whole, and lets a key's type vary; Arrow's does neither."""
+    """Unlike Arrow's parser, Python's keeps long numbers whole and lets a key's type vary."""
     records = []
     for number, line in enumerate(text.split("\n"), 1):
         if line.strip():

@@ -1,9 +1,9 @@
 """Training by Bayesian personalised ranking."""
 
 import copy
-import hashlib
 import math
 import os
+import sys
 import time
 from typing import Any
 
@@ -16,11 +16,13 @@ from pyg_spectral.graph import Graph
 from pyg_spectral.graph.checks import check_count
 from pyg_spectral.graph.modes import working_dtype
 from pyg_spectral.nn.models.base import EmbeddingModel, bpr_loss
-from pyg_spectral.recommend.checkpoints import Checkpoint, Progress
+from pyg_spectral.recommend.checkpoints import Checkpoint, Progress, describe_model, digest_of
 from pyg_spectral.recommend.evaluation import METRICS, HeldOut
+from pyg_spectral.recommend.fitted import fitted_data, record_fit
 from pyg_spectral.recommend.interactions import Interactions, as_interactions
+from pyg_spectral.recommend.ranker import Ranker, pairs_of_rows
 from pyg_spectral.recommend.sampling import TripleSampler
-from pyg_spectral.recommend.scoring import Embeddings, graph_for
+from pyg_spectral.recommend.scoring import Embeddings, graph_for, item_degrees, process_group_of
 
 
 def triple_loss(
@@ -132,6 +134,9 @@ def fit(
 ) -> list[dict[str, float]]:
     """Train a `LightGCN` or `NGCF` in place with Adam, by default as the LightGCN authors do.
 
+    The model remembers the ids and pairs, which `evaluate` and `Recommender` check their data
+    against. Copies and pickles keep that record; the `state_dict` does not hold it.
+
     Args:
         model: With `train.num_nodes` nodes, on any device. It ends in evaluation mode.
         train: The pairs. An epoch draws as many triples as there are pairs.
@@ -146,9 +151,9 @@ def fit(
         metric: What `valid` is judged by; a key of `evaluate`.
         validate_every: Epochs between validations.
         patience: Stop after this many validations without a new best; None never stops early.
-        checkpoint: A file that is replaced atomically. If it exists, the run resumes from it and
-            ends as it would have without the break. Its settings and data must be the same. For a
-            `ShardedLightGCN` it is a folder, and the number of ranks may change.
+        checkpoint: A file that is replaced atomically. If it exists, the run says so, resumes
+            from it and ends as it would have without the break. Its model, settings and data must
+            be the same. For a `ShardedLightGCN` it is a folder, and the number of ranks may change.
         checkpoint_every: Epochs between checkpoints.
         seed: Decides the triples and dropout. The model's start is up to `torch.manual_seed`.
         progress: Whether to show a progress bar.
@@ -168,14 +173,13 @@ def fit(
         check_count(count, name, least=1)
     if not (0 < lr < math.inf and 0 <= l2 < math.inf and 0 <= decay <= 1):
         raise ValueError(f"Expected lr > 0, l2 >= 0 and 0 <= decay <= 1 (got {lr}, {l2}, {decay})")
-    held_out = None if valid is None else _validation(train, as_interactions(valid), metric)
     trainer = Trainer(model, train, float(lr), l2, by=sample_by, num_negatives=num_negatives)
+    earlier = fitted_data(model)
+    validation = None if valid is None else _Validation(trainer, train, valid, metric, earlier)
     settings = {
-        "model": _describe(model),
-        "train": _digest(train.pairs),
-        "valid": None
-        if held_out is None
-        else (_digest(held_out.truth), str(metric), int(validate_every)),
+        **describe_model(model),
+        "train": digest_of(train.pairs),
+        "valid": validation and (validation.digest(), str(metric), int(validate_every)),
         "batch_size": int(batch_size),
         "lr": float(lr),
         "l2": float(l2),
@@ -187,12 +191,19 @@ def fit(
     model.ranks.check_same({**settings, "epochs": epochs, "patience": patience, **counts})
     store = checkpoint and Checkpoint.at(checkpoint, settings, model, trainer.optimizer)
     run = store.resume(epochs) if store else Progress()
+    is_first_process = model.ranks.rank == 0
+    if run.history and is_first_process:
+        print(f"Resuming from {checkpoint} after epoch {len(run.history)}", file=sys.stderr)
+    if validation and run.best_weights is not None:
+        # The release that wrote the checkpoint may have counted other users.
+        run.best_value = validation.measure_weights(run.best_weights)[metric]
 
-    progress = progress and model.ranks.rank == 0
     steps = math.ceil(len(train) / batch_size)
-    with tqdm(
-        total=epochs * steps, initial=len(run.history) * steps, unit="step", disable=not progress
-    ) as bar:
+    is_quiet = not (progress and is_first_process)
+    bar = tqdm(
+        total=epochs * steps, initial=len(run.history) * steps, unit="step", disable=is_quiet
+    )
+    try:
         while len(run.history) < epochs and run.since_best < (patience or math.inf):
             epoch, start = len(run.history) + 1, time.perf_counter()
             rate = float(lr * min(1, (epochs - epoch + 1) / (decay * epochs)) if decay else lr)
@@ -200,10 +211,8 @@ def fit(
             if not math.isfinite(loss):
                 raise FloatingPointError(f"The loss is {loss} in epoch {epoch}; lower 'lr'")
             record = {"epoch": epoch, "loss": loss, "lr": rate}
-            if held_out is not None and (epoch % validate_every == 0 or epoch == epochs):
-                record |= held_out.measure(
-                    Embeddings.of(model, train, trainer.graph, model.ranks), model.ranks
-                )
+            if validation and (epoch % validate_every == 0 or epoch == epochs):
+                record |= validation.measure()
                 run.since_best += epoch % validate_every == 0  # An extended run must count alike.
                 if record[metric] > run.best_value:
                     run.best_weights = copy.deepcopy(model.state_dict())
@@ -214,36 +223,54 @@ def fit(
             is_last = epoch == epochs or run.since_best == patience
             if store and (epoch % checkpoint_every == 0 or is_last):
                 store.save(run)
-    if run.best_weights is not None:
-        model.load_state_dict(run.best_weights)
+        if run.best_weights is not None:
+            model.load_state_dict(run.best_weights)
+    finally:  # An interrupted run has seen the pairs too.
+        bar.close()
+        if epochs > 0:
+            record_fit(model, train, earlier)
     model.zero_grad()
     model.eval()
     return run.history
 
 
-def _validation(train: Interactions, valid: Interactions, metric: str) -> HeldOut:
-    name, _, k = metric.partition("@")
-    if name not in METRICS or not k.isdecimal():
-        raise ValueError(
-            f"'metric' must be like 'recall@20', with one of {list(METRICS)} (got {metric!r})"
-        )
-    return HeldOut(train, valid, int(k))
+class _Validation:
+    """Measures the model of one run as `evaluate` would, on the graph that it trains on."""
 
+    def __init__(
+        self,
+        trainer: Trainer,
+        train: Interactions,
+        valid: Interactions | Tensor,
+        metric: str,
+        earlier: Interactions | None,
+    ) -> None:
+        name, _, k = metric.partition("@")
+        if name not in METRICS or not k.isdecimal():
+            raise ValueError(
+                f"'metric' must be like 'recall@20', with one of {list(METRICS)} (got {metric!r})"
+            )
+        self.model, self.graph, self.train = trainer.model, trainer.graph, train
+        self.held_out = HeldOut(train, valid, int(k), fitted=earlier, name="valid")
+        if self.held_out.is_cold.all():
+            raise ValueError("No user of 'valid' has a training pair, so it cannot judge the model")
+        self.is_trained = item_degrees(train) > 0
+        if earlier is not None:
+            self.is_trained |= item_degrees(earlier) > 0
 
-def _describe(model: EmbeddingModel) -> list[Any]:
-    """Return what makes two models train alike, their weights aside."""
-    options = [
-        {
-            key: value
-            for key, value in vars(module).items()
-            if type(value) in (bool, int, float, str) and key != "training" and key[0] != "_"
-        }
-        for module in (model, *model.convs)
-    ]
-    state = model.state_dict()  # A sharded table has its whole shape there.
-    shapes = {name: list(state[name].shape) for name, _ in model.named_parameters()}
-    return [options, shapes, {name: buffer.tolist() for name, buffer in model.named_buffers()}]
+    def digest(self) -> str:
+        """Identify the pairs that decide between weights: those of users with a training pair."""
+        return digest_of(pairs_of_rows(self.held_out.truth, ~self.held_out.is_cold))
 
+    def measure(self) -> dict[str, float]:
+        group = process_group_of(self.model)
+        scorer = Embeddings.of(self.model, self.train, self.graph, group)
+        return self.held_out.measure(Ranker(scorer, self.train, self.is_trained), group)
 
-def _digest(pairs: Tensor) -> str:
-    return hashlib.sha256(pairs.contiguous().numpy().data).hexdigest()[:16]
+    def measure_weights(self, weights: dict[str, Tensor]) -> dict[str, float]:
+        own = copy.deepcopy(self.model.state_dict())
+        self.model.load_state_dict(weights)
+        try:
+            return self.measure()
+        finally:
+            self.model.load_state_dict(own)

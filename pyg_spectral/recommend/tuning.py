@@ -19,6 +19,7 @@ from pyg_spectral.graph.seeds import random_state
 from pyg_spectral.recommend.evaluation import HeldOut
 from pyg_spectral.recommend.interactions import Interactions
 from pyg_spectral.recommend.item_filter import FilterSettings, ItemFilter
+from pyg_spectral.recommend.ranker import Ranker
 from pyg_spectral.recommend.scoring import Filtered
 from pyg_spectral.spectral.dense import matmul
 
@@ -47,7 +48,7 @@ def best_settings(
     held_out, size = HeldOut(rest, valid, k), (train.num_users, train.num_items)
 
     def recall(item_filter: ItemFilter) -> float:
-        return held_out.measure(Filtered(rest, item_filter))[f"recall@{k}"]
+        return held_out.measure(Ranker(Filtered(rest, item_filter), rest))[f"recall@{k}"]
 
     with tqdm(total=_TRIALS + 1, desc="tuning", disable=not progress) as bar:
         rank = min(presets[0].rank, max(min(size) // 8, len(_BAND_OF)))

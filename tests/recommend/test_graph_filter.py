@@ -53,7 +53,7 @@ def dense_scores(settings, data):
 def test_formula(backend, model):
     lists = Recommender(model.fit(DATA), DATA).recommend_many(range(120), 81, exclude_seen=False)
     scores = torch.tensor([[score for _, score in sorted(ranked)] for ranked in lists]).double()
-    assert_close(scores, dense_scores(model.settings, DATA)[:120], atol=3e-4, rtol=0)
+    assert_close(scores, dense_scores(model.settings, DATA)[:120, :80], atol=3e-4, rtol=0)
 
 
 def test_chebycfs_published_coefficients():

@@ -66,8 +66,8 @@ def test_padding_is_no_hit():
 def test_separately_read_data_is_matched_by_raw_id():
     train = Interactions(UI_PAIRS, user_ids=["a", "b"], item_ids=["x", "y", "z"])
     test = Interactions.from_ids(["b", "b", "stranger"], ["x", "new", "x"])
-    with pytest.warns(UserWarning, match="1 users"):
-        assert evaluate(ui_model(), train, test)["recall@20"] == 0.5
+    result = evaluate(ui_model(), train, test)
+    assert (result["recall@20"], result["num_cold_users"]) == (0.75, 1)
 
 
 def test_recommendations_by_raw_id():
@@ -137,11 +137,3 @@ def test_held_out_pairs_that_cannot_be_recommended():
         evaluate(ui_model(), UI_PAIRS, UI_PAIRS)
     with pytest.warns(UserWarning, match="1 held-out pairs are training pairs"):
         assert evaluate(ui_model(), UI_PAIRS, torch.tensor([[0, 0], [1, 2]]))["recall@20"] == 0.5
-
-
-def test_a_user_without_training_pairs():
-    train, test = Interactions(UI_PAIRS[:, :2], 2, 3), torch.tensor([[0, 1], [2, 0]])
-    with pytest.warns(UserWarning, match="1 users"):
-        assert evaluate(ui_model(), train, test, k=1)["recall@1"] == 1
-    with pytest.warns(UserWarning, match="1 users"):
-        assert Recommender(ui_model(), train).recommend(1) == []

@@ -90,6 +90,47 @@ def test_another_runs_file_is_left_alone(tmp_path):
         fit(fresh(), TRAIN, 2, checkpoint=path, **OPTIONS)
 
 
+class Tempered(LightGCN):
+    def __init__(self, *args, temperature=1.0):
+        super().__init__(*args)
+        self.temperature = temperature
+
+
+def test_a_checkpoint_knows_its_models_class_and_arguments(tmp_path):
+    options = {**OPTIONS, "checkpoint": tmp_path / "run.pt"}
+    fit(Tempered(200, 4, 1), TRAIN, 1, **options)
+    for model, message in (
+        (LightGCN(200, 4, 1), "another model class"),
+        (Tempered(200, 4, 1, temperature=2.0), r"another model\."),
+    ):
+        with pytest.raises(ValueError, match=message):
+            fit(model, TRAIN, 2, **options)
+
+
+def test_other_attributes_do_not_stop_a_resume_which_is_announced(tmp_path, capsys):
+    options = {**OPTIONS, "checkpoint": tmp_path / "run.pt"}
+    fit(fresh(), TRAIN, 2, **options)
+    assert capsys.readouterr().err == ""
+    model = fresh()
+    model.note, model.convs[0].added_upstream, model.convs[1].fuse = "new", 1, True
+    assert len(fit(model, TRAIN, 3, **options)) == 3
+    assert capsys.readouterr().err == f"Resuming from {tmp_path / 'run.pt'} after epoch 2\n"
+
+
+def test_validation_counts_users_as_evaluate_does(tmp_path):
+    train, model = TRAIN.select(TRAIN.pairs[0] >= 30), fresh()
+    options = {**OPTIONS, "valid": VALID, "checkpoint": tmp_path / "run.pt"}
+    fit(model, train, 1, **options)
+    # As 0.2.0 wrote it, whose figure was higher for leaving out users without a training pair.
+    content = torch.load(options["checkpoint"])
+    content["run"]["best_value"] = 1.0
+    torch.save(content, options["checkpoint"])
+    best = max(row["recall@20"] for row in fit(model, train, 5, **options))
+    assert evaluate(model, train, VALID)["recall@20"] == best
+    with pytest.raises(ValueError, match="No user of 'valid' has a training pair"):
+        fit(fresh(), train, valid=VALID.select(VALID.pairs[0] < 30))
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
