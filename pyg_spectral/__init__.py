@@ -5,6 +5,9 @@ from pyg_spectral.coarsening import CoarsenedData, Hierarchy
 from pyg_spectral.graph import GraphOperator
 from pyg_spectral.kernels import set_backend
 
+# isort: split
+from pyg_spectral import _stored  # noqa: F401
+
 __version__ = "0.2.0"
 
 __all__ = [

@@ -1,14 +1,13 @@
 """From a file of interactions to ranked items."""
 
 from pyg_spectral.nn.models.base import bpr_loss
+from pyg_spectral.recommend.data.files import read_interactions
+from pyg_spectral.recommend.data.interactions import Interactions
+from pyg_spectral.recommend.data.item_lists import read_item_lists
 from pyg_spectral.recommend.evaluation import evaluate
-from pyg_spectral.recommend.graph_filter import GraphFilterCF
-from pyg_spectral.recommend.interactions import Interactions
-from pyg_spectral.recommend.item_lists import read_item_lists
-from pyg_spectral.recommend.recommender import Recommender
-from pyg_spectral.recommend.sampling import TripleSampler
-from pyg_spectral.recommend.tables import read_interactions
-from pyg_spectral.recommend.training import fit, triple_loss
+from pyg_spectral.recommend.filtering.graph_filter import GraphFilterCF
+from pyg_spectral.recommend.serving import Recommender
+from pyg_spectral.recommend.training import TripleSampler, fit, triple_loss
 from pyg_spectral.utils.ranking import top_k
 
 __all__ = [

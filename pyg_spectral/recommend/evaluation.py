@@ -9,11 +9,11 @@ from torch import Tensor
 from torch_geometric import metrics
 
 from pyg_spectral.graph.checks import check_count
+from pyg_spectral.recommend.data.interactions import Interactions, as_interactions
+from pyg_spectral.recommend.data.matching import count_among, pairs_in
 from pyg_spectral.recommend.fitted import check_no_leak, fitted_data
-from pyg_spectral.recommend.interactions import Interactions, as_interactions
-from pyg_spectral.recommend.matching import count_among, pairs_in
-from pyg_spectral.recommend.ranker import Ranker, trained_items
 from pyg_spectral.recommend.scoring import process_group_of, scorer_of
+from pyg_spectral.recommend.top_items import Ranker, trained_items
 
 METRICS = {
     "recall": metrics.LinkPredRecall,

@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pyg_spectral.recommend.ids import Ids
-from pyg_spectral.recommend.interactions import Interactions
-from pyg_spectral.recommend.matching import count_among, indices_in
+from pyg_spectral.recommend.data.ids import Ids
+from pyg_spectral.recommend.data.interactions import Interactions
+from pyg_spectral.recommend.data.matching import count_among, indices_in
 
 _SAMPLED_ROWS = 64
 

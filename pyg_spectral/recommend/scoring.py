@@ -10,9 +10,9 @@ from torch_geometric.typing import OptTensor
 from pyg_spectral.graph import GraphOperator
 from pyg_spectral.nn.models.base import evaluating
 from pyg_spectral.ranks import ALONE, Ranks
+from pyg_spectral.recommend.data.interactions import Interactions
+from pyg_spectral.recommend.filtering.item_filter import ItemFilter
 from pyg_spectral.recommend.fitted import check_same_ids, fitted_data
-from pyg_spectral.recommend.interactions import Interactions
-from pyg_spectral.recommend.item_filter import ItemFilter
 from pyg_spectral.utils.bipartite import bipartite_adjacency
 from pyg_spectral.utils.ranking import top_k
 

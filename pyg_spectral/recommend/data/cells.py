@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from pyg_spectral.recommend.ids import Ids, as_list, check_digits, composed, is_blank, raw_id
+from pyg_spectral.recommend.data.ids import Ids, as_list, check_digits, composed, is_blank, raw_id
 
 # How R, pandas, databases and spreadsheets write a missing number.
 BLANK_WORDS = {"NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "None", r"\N"}

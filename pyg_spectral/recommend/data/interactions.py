@@ -15,10 +15,10 @@ from pyg_spectral.graph.checks import check_count
 from pyg_spectral.graph.formats import plain
 from pyg_spectral.graph.pattern import Pattern
 from pyg_spectral.kernels.cpu.building import peel
-from pyg_spectral.recommend import splits
-from pyg_spectral.recommend.cells import read_ids, read_likings, read_times
-from pyg_spectral.recommend.columns import Column, find_columns, wanted_columns
-from pyg_spectral.recommend.ids import Ids
+from pyg_spectral.recommend.data import splits
+from pyg_spectral.recommend.data.cells import read_ids, read_likings, read_times
+from pyg_spectral.recommend.data.columns import Column, find_columns, wanted_columns
+from pyg_spectral.recommend.data.ids import Ids
 from pyg_spectral.transforms.bipartite_adjacency import (
     BipartiteAdjacency,
     find_relation,

@@ -16,11 +16,11 @@ from tqdm.auto import tqdm
 
 from pyg_spectral.graph.checks import check_count
 from pyg_spectral.graph.seeds import random_state
+from pyg_spectral.recommend.data.interactions import Interactions
 from pyg_spectral.recommend.evaluation import HeldOut
-from pyg_spectral.recommend.interactions import Interactions
-from pyg_spectral.recommend.item_filter import FilterSettings, ItemFilter
-from pyg_spectral.recommend.ranker import Ranker
+from pyg_spectral.recommend.filtering.item_filter import FilterSettings, ItemFilter
 from pyg_spectral.recommend.scoring import Filtered
+from pyg_spectral.recommend.top_items import Ranker
 from pyg_spectral.spectral.dense import matmul
 
 _USERS = 10_000  # held-out users; the time depends on this, not on how many there are in all

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch_geometric.typing import OptTensor
 
 from pyg_spectral.ranks import Ranks
-from pyg_spectral.recommend.interactions import Interactions
+from pyg_spectral.recommend.data.interactions import Interactions
 from pyg_spectral.recommend.scoring import Scorer, item_degrees, one_row
 from pyg_spectral.utils.ranking import top_k
 

@@ -16,8 +16,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from pyg_spectral.recommend.columns import USUAL_NAMES, Wanted, find_columns
-from pyg_spectral.recommend.headers import Row, check_first_data_row, find_header, known_header
+from pyg_spectral.recommend.data.columns import USUAL_NAMES, Wanted, find_columns
+from pyg_spectral.recommend.data.headers import Row, check_first_data_row, find_header, known_header
 
 _SAMPLE = 200  # rows that show the separator and the header
 _LONGEST_ROW = 1 << 22  # bytes

@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pyg_spectral.recommend.ids import Ids, RawId
-from pyg_spectral.recommend.interactions import Interactions
+from pyg_spectral.recommend.data.ids import Ids, RawId
+from pyg_spectral.recommend.data.interactions import Interactions
 
 
 def pairs_in(reference: Interactions, data: Interactions | Tensor, name: str) -> Tensor:

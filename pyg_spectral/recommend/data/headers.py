@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 from typing import TypeAlias
 
-from pyg_spectral.recommend.cells import BLANK_WORDS
-from pyg_spectral.recommend.columns import DEFAULT_POSITIONS, USUAL_NAMES, Wanted, fold
+from pyg_spectral.recommend.data.cells import BLANK_WORDS
+from pyg_spectral.recommend.data.columns import DEFAULT_POSITIONS, USUAL_NAMES, Wanted, fold
 
 Row: TypeAlias = Sequence[str]
 

@@ -11,11 +11,11 @@ from torch import Tensor
 
 from pyg_spectral.graph.checks import check_count
 from pyg_spectral.recommend import storage
+from pyg_spectral.recommend.data.ids import RawId
+from pyg_spectral.recommend.data.interactions import Interactions, as_interactions
 from pyg_spectral.recommend.fitted import fitted_data
-from pyg_spectral.recommend.ids import RawId
-from pyg_spectral.recommend.interactions import Interactions, as_interactions
-from pyg_spectral.recommend.ranker import Ranker, trained_items
 from pyg_spectral.recommend.scoring import restored_scorer, scorer_of
+from pyg_spectral.recommend.top_items import Ranker, trained_items
 
 Ranked: TypeAlias = list[tuple[RawId, float]]
 

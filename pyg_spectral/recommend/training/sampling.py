@@ -5,7 +5,7 @@ from torch import Tensor
 
 from pyg_spectral.graph.checks import check_count
 from pyg_spectral.graph.limits import check_memory
-from pyg_spectral.recommend.interactions import Interactions, as_interactions
+from pyg_spectral.recommend.data.interactions import Interactions, as_interactions
 
 
 class TripleSampler:

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 from pyg_spectral.graph.checks import check_count
-from pyg_spectral.recommend.columns import Column, Wanted, find_columns, wanted_columns
-from pyg_spectral.recommend.interactions import Interactions
+from pyg_spectral.recommend.data.columns import Column, Wanted, find_columns, wanted_columns
+from pyg_spectral.recommend.data.interactions import Interactions
 
 _JSON_START = re.compile(r"""\s*(\[\s*)?\{\s*["']""")
 
@@ -65,7 +65,7 @@ def read_interactions(
         raise ImportError(
             'Reading tables needs PyArrow: pip install ".[files]" or pyarrow'
         ) from error
-    from pyg_spectral.recommend.delimited import read_delimited
+    from pyg_spectral.recommend.data.delimited import read_delimited
 
     path, wanted = Path(path), wanted_columns(user, item, time, rating)
     if path.stat().st_size == 0 and path.is_file():

@@ -1,0 +1,1 @@
+"""Interactions, their ids, and the tables that they are read from."""

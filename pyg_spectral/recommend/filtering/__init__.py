@@ -1,0 +1,1 @@
+"""`GraphFilterCF`: a recommender that needs no training."""

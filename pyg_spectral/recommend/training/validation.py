@@ -1,0 +1,56 @@
+"""Measuring a model while it trains."""
+
+import copy
+
+from torch import Tensor
+
+from pyg_spectral.recommend.data.interactions import Interactions
+from pyg_spectral.recommend.evaluation import METRICS, HeldOut
+from pyg_spectral.recommend.scoring import Embeddings, item_degrees, process_group_of
+from pyg_spectral.recommend.top_items import Ranker, pairs_of_rows
+from pyg_spectral.recommend.training.checkpoints import (
+    digest_of,
+)
+from pyg_spectral.recommend.training.trainer import Trainer
+
+
+class Validation:
+    """Measures the model of one run as `evaluate` would, on the graph that it trains on."""
+
+    def __init__(
+        self,
+        trainer: Trainer,
+        train: Interactions,
+        valid: Interactions | Tensor,
+        metric: str,
+        earlier: Interactions | None,
+    ) -> None:
+        name, _, k = metric.partition("@")
+        if name not in METRICS or not k.isdecimal():
+            raise ValueError(
+                f"'metric' must be like 'recall@20', with one of {list(METRICS)} (got {metric!r})"
+            )
+        self.model, self.graph, self.train = trainer.model, trainer.graph, train
+        self.held_out = HeldOut(train, valid, int(k), fitted=earlier, name="valid")
+        if self.held_out.is_cold.all():
+            raise ValueError("No user of 'valid' has a training pair, so it cannot judge the model")
+        self.is_trained = item_degrees(train) > 0
+        if earlier is not None:
+            self.is_trained |= item_degrees(earlier) > 0
+
+    def digest(self) -> str:
+        """Identify the pairs that decide between weights: those of users with a training pair."""
+        return digest_of(pairs_of_rows(self.held_out.truth, ~self.held_out.is_cold))
+
+    def measure(self) -> dict[str, float]:
+        group = process_group_of(self.model)
+        scorer = Embeddings.of(self.model, self.train, self.graph, group)
+        return self.held_out.measure(Ranker(scorer, self.train, self.is_trained), group)
+
+    def measure_weights(self, weights: dict[str, Tensor]) -> dict[str, float]:
+        own = copy.deepcopy(self.model.state_dict())
+        self.model.load_state_dict(weights)
+        try:
+            return self.measure()
+        finally:
+            self.model.load_state_dict(own)
