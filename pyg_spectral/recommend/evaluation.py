@@ -12,8 +12,8 @@ from pyg_spectral.graph.checks import check_count
 from pyg_spectral.recommend.data.interactions import Interactions, as_interactions
 from pyg_spectral.recommend.data.matching import count_among, pairs_in
 from pyg_spectral.recommend.fitted import check_no_leak, fitted_data
-from pyg_spectral.recommend.scoring import process_group_of, scorer_of
-from pyg_spectral.recommend.top_items import Ranker, trained_items
+from pyg_spectral.recommend.sharding import process_group_of, scorer_in
+from pyg_spectral.recommend.top_items import TopItems, trained_items
 
 METRICS = {
     "recall": metrics.LinkPredRecall,
@@ -58,9 +58,9 @@ def evaluate(
     """
     train, fitted = as_interactions(train), fitted_data(model)
     group = process_group_of(model) if group is None else group
-    ranker = Ranker(scorer_of(model, train, group), train, trained_items(fitted))
+    top_items = TopItems(scorer_in(group, model, train), train, trained_items(fitted))
     held_out = HeldOut(train, test, k, exclude, fitted)
-    result = held_out.measure(ranker, group, batch_size)
+    result = held_out.measure(top_items, group, batch_size)
     return {**result, "num_cold_users": held_out.num_cold_users}
 
 
@@ -124,9 +124,9 @@ class HeldOut:
             )
 
     def measure(
-        self, ranker: Ranker, group: Any = None, batch_size: int = 2048
+        self, top_items: TopItems, group: Any = None, batch_size: int = 2048
     ) -> dict[str, float]:
-        _, lists = ranker.for_users(
+        _, lists = top_items.for_users(
             self.users, max(self.cutoffs), self.seen, None, group, batch_size
         )
         # PyG would count padding of -1 as the previous user's hit.

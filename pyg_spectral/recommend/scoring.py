@@ -1,4 +1,4 @@
-"""What a trained model knows, in the form that ranks items."""
+"""Scorers: what a trained model knows, in the form that finds a user's best items."""
 
 from typing import Any, TypeAlias
 
@@ -9,7 +9,6 @@ from torch_geometric.typing import OptTensor
 
 from pyg_spectral.graph import GraphOperator
 from pyg_spectral.nn.models.base import evaluating
-from pyg_spectral.ranks import ALONE, Ranks
 from pyg_spectral.recommend.data.interactions import Interactions
 from pyg_spectral.recommend.filtering.item_filter import ItemFilter
 from pyg_spectral.recommend.fitted import check_same_ids, fitted_data
@@ -34,32 +33,12 @@ def graph_for(model: Any, train: Interactions) -> GraphOperator:
 
 
 class Embeddings:
-    """Scores by the inner products of final embeddings, whose columns `ranks` may share out."""
+    """Scores by the inner products of final embeddings."""
 
-    def __init__(
-        self, train: Interactions, table: Tensor, ranks: Ranks = ALONE, width: int = 0
-    ) -> None:
-        self.table, self._ranks, self._width = table, ranks, width
-        self._users, items = table.split([train.num_users, train.num_items])
-        self._items = self._ranks.joined(items, width, 1)
+    def __init__(self, train: Interactions, table: Tensor) -> None:
+        self.table = table
+        self._users, self._items = table.split([train.num_users, train.num_items])
         self._popularity = item_degrees(train).to(table.device)
-
-    @classmethod
-    def of(
-        cls,
-        model: Any,
-        train: Interactions,
-        graph: GraphOperator | None = None,
-        group: Any = None,
-    ) -> "Embeddings":
-        """With a sharded model's own process `group`, the users' columns stay where they are."""
-        graph = graph_for(model, train) if graph is None else graph
-        with evaluating(model):
-            if group is not None and group is process_group_of(model):
-                return cls(train, model.own_columns(graph), model.ranks, model.embedding_dim)
-            # PyG's own LightGCN serves too, but knows no operator.
-            arguments = (graph,) if hasattr(model, "score_pairs") else graph.edges()
-            return cls(train, model.get_embedding(*arguments))
 
     def state(self) -> dict[str, Any]:
         return {"embeddings": self.table}
@@ -67,8 +46,10 @@ class Embeddings:
     def for_users(
         self, users: Tensor, k: int, exclude: OptTensor, candidates: OptTensor, batch_size: int
     ) -> tuple[Tensor, Tensor]:
-        queries = self._ranks.rows_of(self._users, users, self._width)
-        return top_k(queries, self._items, k, exclude, candidates, batch_size)
+        return top_k(self._user_rows(users), self._items, k, exclude, candidates, batch_size)
+
+    def _user_rows(self, users: Tensor) -> Tensor:
+        return self._users[users]
 
     def for_history(
         self, items: Tensor, k: int, exclude: OptTensor, candidates: OptTensor
@@ -114,9 +95,14 @@ class Filtered:
 Scorer: TypeAlias = Embeddings | Filtered
 
 
-def scorer_of(model: Any, train: Interactions, group: Any = None) -> Scorer:
-    if isinstance(model, torch.nn.Module):
-        return Embeddings.of(model, train, None, group)
+def scorer_of(model: Any, train: Interactions, graph: GraphOperator | None = None) -> Scorer:
+    """Return a model's scorer on `train`. Pass `graph_for`'s result if you have it already."""
+    if hasattr(model, "get_embedding"):
+        graph = graph_for(model, train) if graph is None else graph
+        # PyG's own LightGCN serves too, but takes only an edge list.
+        arguments = (graph,) if hasattr(model, "score_pairs") else graph.edges()
+        with evaluating(model):
+            return Embeddings(train, model.get_embedding(*arguments))
     if not hasattr(model, "filter_for"):
         raise TypeError(
             f"Expected a LightGCN, an NGCF or a GraphFilterCF (got {type(model).__name__})"
@@ -132,14 +118,10 @@ def restored_scorer(
     return Embeddings(train, state["embeddings"].to(device))
 
 
-def process_group_of(model: Any) -> Any:
-    """Return the process group that a model is sharded over, or None."""
-    return getattr(model, "ranks", ALONE).group
-
-
 def item_degrees(data: Interactions) -> Tensor:
     return data.pairs[1].bincount(minlength=data.num_items)
 
 
 def one_row(items: Tensor) -> Tensor:
+    """Return the `[2, E]` pairs of user 0 with these items."""
     return torch.stack([torch.zeros_like(items), items])

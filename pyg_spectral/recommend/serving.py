@@ -15,9 +15,9 @@ from pyg_spectral.recommend.data.ids import RawId
 from pyg_spectral.recommend.data.interactions import Interactions, as_interactions
 from pyg_spectral.recommend.fitted import fitted_data
 from pyg_spectral.recommend.scoring import restored_scorer, scorer_of
-from pyg_spectral.recommend.top_items import Ranker, trained_items
+from pyg_spectral.recommend.top_items import TopItems, trained_items
 
-Ranked: TypeAlias = list[tuple[RawId, float]]
+ScoredItems: TypeAlias = list[tuple[RawId, float]]
 
 
 class Recommender:
@@ -47,8 +47,8 @@ class Recommender:
         self._is_trained = trained_items(fitted_data(model))
 
     @functools.cached_property
-    def _ranker(self) -> Ranker:
-        return Ranker(self._scorer, self.train, self._is_trained)
+    def _top_items(self) -> TopItems:
+        return TopItems(self._scorer, self.train, self._is_trained)
 
     def recommend(
         self,
@@ -56,7 +56,7 @@ class Recommender:
         k: int = 10,
         candidates: Iterable[RawId] | None = None,
         exclude_seen: bool = True,
-    ) -> Ranked:
+    ) -> ScoredItems:
         """Return a user's best items."""
         return self.recommend_many([user], k, candidates, exclude_seen)[0]
 
@@ -67,7 +67,7 @@ class Recommender:
         candidates: Iterable[RawId] | None = None,
         exclude_seen: bool = True,
         group: Any = None,
-    ) -> list[Ranked]:
+    ) -> list[ScoredItems]:
         """Return a list for each user; much faster than one call each.
 
         The ranks of a process `group` share out the users. All pass the same arguments, and all
@@ -76,24 +76,26 @@ class Recommender:
         rows = self.train.user_ids.indices(users)
         seen = self.train.pairs_of(rows) if exclude_seen else None
         k, allowed = self._request(k, candidates)
-        return self._by_raw_id(*self._ranker.for_users(rows, k, seen, allowed, group))
+        return self._by_raw_id(*self._top_items.for_users(rows, k, seen, allowed, group))
 
     def recommend_for_new_user(
         self, items: Iterable[RawId], k: int = 10, candidates: Iterable[RawId] | None = None
-    ) -> Ranked:
+    ) -> ScoredItems:
         """Return the best other items for someone who has these, with no retraining."""
         history = self.train.item_ids.indices(items).unique()
-        return self._by_raw_id(*self._ranker.for_history(history, *self._request(k, candidates)))[0]
+        return self._by_raw_id(
+            *self._top_items.for_history(history, *self._request(k, candidates))
+        )[0]
 
     def similar_items(
         self, item: RawId, k: int = 10, candidates: Iterable[RawId] | None = None
-    ) -> Ranked:
+    ) -> ScoredItems:
         """Return the items that are most like this one."""
         index = self.train.item_ids.indices([item])
-        if not self._ranker.is_trained[index]:
+        if not self._top_items.is_trained[index]:
             warnings.warn(f"No training pair has {item!r}, so the list is empty", stacklevel=2)
             return []
-        return self._by_raw_id(*self._ranker.for_item(index, *self._request(k, candidates)))[0]
+        return self._by_raw_id(*self._top_items.for_item(index, *self._request(k, candidates)))[0]
 
     def _request(self, k: int, candidates: Iterable[RawId] | None) -> tuple[int, Tensor | None]:
         """Return a list length that the items can fill, and the candidates' indices."""
@@ -101,7 +103,7 @@ class Recommender:
         allowed = None if candidates is None else ids.indices(candidates)
         return min(check_count(k, "k", least=1), max(len(ids), 1)), allowed
 
-    def _by_raw_id(self, scores: Tensor, items: Tensor) -> list[Ranked]:
+    def _by_raw_id(self, scores: Tensor, items: Tensor) -> list[ScoredItems]:
         ids = self.train.item_ids
         return [
             [(ids[item], score) for item, score in zip(*row, strict=True) if item >= 0]
@@ -118,7 +120,7 @@ class Recommender:
             "user_ids": list(train.user_ids) if train.user_ids.is_named else None,
             "item_ids": list(train.item_ids) if train.item_ids.is_named else None,
         }
-        model = {"is_trained": self._ranker.is_trained, **self._scorer.state()}
+        model = {"is_trained": self._top_items.is_trained, **self._scorer.state()}
         storage.save(path, "recommender", {"train": content, **model})
 
     @classmethod

@@ -1,8 +1,10 @@
 """Files that are written whole or not at all, and read without running code."""
 
 import contextlib
+import glob
 import os
 import stat
+import sys
 import uuid
 import zipfile
 from collections.abc import Iterator
@@ -19,20 +21,53 @@ def replacing(path: str | os.PathLike) -> Iterator[Path]:
     """Give a temporary path, whose file takes the place of `path` if the block succeeds."""
     path = Path(path).resolve()
     path.parent.mkdir(parents=True, exist_ok=True)
+    _remove_stale_partials(path)
     partial = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
+    old = path.stat() if path.is_file() else None
     try:
-        yield partial
-        with partial.open("r+b") as file:
+        with partial.open("xb") as file:
+            _lock(file)
+            if old:
+                partial.chmod(0o600)  # No one else may read it before it has the old file's mode.
+            yield partial
             os.fsync(file.fileno())
-        partial.replace(path)
+            if old:
+                with contextlib.suppress(OSError, AttributeError):  # where the system allows it
+                    os.chown(partial, -1, old.st_gid)
+                    os.chown(partial, old.st_uid, -1)
+                partial.chmod(stat.S_IMODE(old.st_mode))
+            if sys.platform == "win32":
+                file.close()  # An open file cannot be renamed there.
+            partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
 
 
+def _remove_stale_partials(path: Path) -> None:
+    """Remove what killed processes left. A process that is still writing holds its file's lock."""
+    for partial in path.parent.glob(f".{glob.escape(path.name)}.{'[0-9a-f]' * 8}.partial"):
+        with contextlib.suppress(OSError):
+            with partial.open("r+b") as file:
+                is_stale = _lock(file)
+            if is_stale:
+                partial.unlink()
+
+
+def _lock(file: BinaryIO) -> bool:
+    """Lock a file until it is closed, unless another writer holds it."""
+    if sys.platform != "win32":  # There an open file cannot be removed anyway.
+        import fcntl
+
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError as error:  # Some network file systems have no locks.
+            return not isinstance(error, BlockingIOError)
+    return True
+
+
 def save(path: str | os.PathLike, kind: str, content: dict[str, Any]) -> None:
     with replacing(path) as partial:
-        partial.touch()  # Python names what is wrong with a path; torch does not.
-        try:  # By path: through an open file, Ctrl-C would become a RuntimeError too.
+        try:  # Given an open file instead of a path, torch turns Ctrl-C into a RuntimeError.
             torch.save({"kind": kind, "format": _FORMAT, **content}, partial)
         except RuntimeError as error:
             raise OSError(f"Could not write {path}; is the disk full?") from error

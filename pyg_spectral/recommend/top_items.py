@@ -6,13 +6,13 @@ import torch
 from torch import Tensor
 from torch_geometric.typing import OptTensor
 
-from pyg_spectral.ranks import Ranks
 from pyg_spectral.recommend.data.interactions import Interactions
 from pyg_spectral.recommend.scoring import Scorer, item_degrees, one_row
+from pyg_spectral.recommend.sharding import share_users
 from pyg_spectral.utils.ranking import top_k
 
 
-class Ranker:
+class TopItems:
     """Lists the best items by a scorer, wherever the scorer has learned something.
 
     An item without a training pair has only its random start, so it is in no list. A user without
@@ -47,10 +47,10 @@ class Ranker:
         is_warm = torch.ne(*found)
         warm = users[is_warm]
 
-        def for_share(share: slice, seen: OptTensor) -> tuple[Tensor, Tensor]:
-            return self.scorer.for_users(warm[share], k, seen, allowed, batch_size)
+        def best_items(some: Tensor, seen: OptTensor) -> tuple[Tensor, Tensor]:
+            return self.scorer.for_users(some, k, seen, allowed, batch_size)
 
-        best = Ranks(group).by_users(warm, pairs_of_rows(exclude, is_warm), for_share)
+        best = share_users(group, warm, pairs_of_rows(exclude, is_warm), best_items)
         scores, items = best[0].cpu(), best[1].cpu()
         if len(warm) == len(users):
             return scores, items

@@ -59,7 +59,10 @@ class Interactions:
         time: Any = None,
     ) -> None:
         pairs = torch.tensor(pairs) if isinstance(pairs, np.ndarray | list) else pairs
-        users, items = _given(user_ids, num_users, "user"), _given(item_ids, num_items, "item")
+        users, items = (
+            _checked_ids(user_ids, num_users, "user"),
+            _checked_ids(item_ids, num_items, "item"),
+        )
         counts = (
             num_users if users is None else len(users),
             num_items if items is None else len(items),
@@ -73,9 +76,9 @@ class Interactions:
         if time is not None:
             times = read_times(time, np.ones(pairs.size(1), bool))
             user, item = plain(pairs).long().cpu().numpy()
-            given = user << 32 | item
-            order = np.lexsort((times, given))
-            self.time = times[order[np.searchsorted(given[order], keys)]]
+            row_keys = user << 32 | item
+            order = np.lexsort((times, row_keys))
+            self.time = times[order[np.searchsorted(row_keys[order], keys)]]
 
     @classmethod
     def from_ids(
@@ -309,7 +312,7 @@ class Interactions:
         )
 
 
-def _given(values: Iterable[Any] | None, count: int | None, role: str) -> Ids | None:
+def _checked_ids(values: Iterable[Any] | None, count: int | None, role: str) -> Ids | None:
     if values is None:
         return None
     ids = values if isinstance(values, Ids) else Ids(values, role)

@@ -18,11 +18,11 @@ def pairs_in(reference: Interactions, data: Interactions | Tensor, name: str) ->
     if not isinstance(data, Interactions):
         return Interactions(data).pairs
     has_same_size = (data.num_users, data.num_items) == (reference.num_users, reference.num_items)
-    sides = zip(
+    both_ids = zip(
         (data.user_ids, data.item_ids), (reference.user_ids, reference.item_ids), strict=True
     )
     rows = []
-    for (own, known), row in zip(sides, data.pairs, strict=True):
+    for (own, known), row in zip(both_ids, data.pairs, strict=True):
         if own.is_named or (known.were_indices and not has_same_size):
             row = indices_in(known, own)[row]
         elif _could_mean_other_ids(known):

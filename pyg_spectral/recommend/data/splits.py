@@ -1,4 +1,4 @@
-"""Which pairs to hold out. Pairs are distinct, so none can fall on both sides."""
+"""Which pairs to hold out. Pairs are distinct, so none is in both parts."""
 
 import numpy as np
 
@@ -11,7 +11,7 @@ def at_random(count: int, share: float, seed: int) -> np.ndarray:
 
 
 def by_user(users: np.ndarray, amount: float, seed: int) -> np.ndarray:
-    """Mark a share or a number of each user's pairs, which lie together."""
+    """Mark a share or a number of each user's pairs. The pairs are sorted by user."""
     random, counts = random_state(seed), np.bincount(users)
     if isinstance(amount, int | np.integer):
         quota = np.full(len(counts), check_count(amount, "held_out"))
@@ -19,6 +19,7 @@ def by_user(users: np.ndarray, amount: float, seed: int) -> np.ndarray:
         quota = np.floor(
             counts * check_share(amount, "held_out") + random.random_sample(len(counts))
         )
+    # Sorting by user and a random number shuffles each user's pairs; `turn` is a pair's new place.
     draw, turn_of_draw = random.permutation(len(users)), np.empty(len(users), np.int64)
     turn_of_draw[np.sort(users << 32 | draw) & 0xFFFFFFFF] = np.arange(len(users))
     turn = turn_of_draw[draw]

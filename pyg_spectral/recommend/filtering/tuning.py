@@ -20,15 +20,15 @@ from pyg_spectral.recommend.data.interactions import Interactions
 from pyg_spectral.recommend.evaluation import HeldOut
 from pyg_spectral.recommend.filtering.item_filter import FilterSettings, ItemFilter
 from pyg_spectral.recommend.scoring import Filtered
-from pyg_spectral.recommend.top_items import Ranker
+from pyg_spectral.recommend.top_items import TopItems
 from pyg_spectral.spectral.dense import matmul
 
 _USERS = 10_000  # held-out users; the time depends on this, not on how many there are in all
 _TERMS = 9
-# The sixteenths of the vectors share weights by octave.
+# Eigenvectors are cut into 16 equal bands. Bands 0, 1, 2-3, 4-7 and 8-15 each share one weight.
 _BAND_OF = (0, 1, 2, 2, *[3] * 4, *[4] * 8)
 _BANDS = max(_BAND_OF) + 1
-_RIDGE = 3e-2  # slows the directions that barely change the scores, which would fit only noise
+_RIDGE = 3e-2  # damps directions that barely change the scores, where learning would fit noise
 _TRIALS = 12
 _STEPS = 60
 _MOVES = {"left": 0.15, "user_exponent": 0.15, "item_exponent": 0.1}
@@ -48,7 +48,7 @@ def best_settings(
     held_out, size = HeldOut(rest, valid, k), (train.num_users, train.num_items)
 
     def recall(item_filter: ItemFilter) -> float:
-        return held_out.measure(Ranker(Filtered(rest, item_filter), rest))[f"recall@{k}"]
+        return held_out.measure(TopItems(Filtered(rest, item_filter), rest))[f"recall@{k}"]
 
     with tqdm(total=_TRIALS + 1, desc="tuning", disable=not progress) as bar:
         rank = min(presets[0].rank, max(min(size) // 8, len(_BAND_OF)))
@@ -56,7 +56,7 @@ def best_settings(
         shortlist = _Shortlist(first, held_out, k, seed)
         value, best = shortlist.learn(first)
         bar.update()
-        # Coordinate search: go on in a direction while that pays; try the other if it never did.
+        # Coordinate search: repeat a step while it helps; reverse it if its first try does not.
         moves = [(name, step, False) for name, step in _MOVES.items()]
         for _ in range(_TRIALS - 1):
             if not moves:
@@ -90,7 +90,7 @@ def _split(train: Interactions, seed: int) -> tuple[Interactions, Interactions]:
 
 def _moved(item_filter: ItemFilter, name: str, step: float) -> ItemFilter:
     old, vectors = item_filter.settings, None
-    if name == "left":  # N stays, and so do its vectors.
+    if name == "left":  # The normalised matrix is unchanged, and so are its eigenvectors.
         left = round(old.degree_exponent[0] + step, 4)
         new = dataclasses.replace(
             old,
@@ -109,10 +109,10 @@ class _Shortlist:
     def __init__(self, first: ItemFilter, held_out: HeldOut, k: int, seed: int) -> None:
         self.start = first.settings
         self.k, self.seen, count = k, held_out.seen, len(held_out.users)
-        _, ranked = first.top_k(self.seen, count, 30 * k, self.seen, None)
-        # The deeper items keep a trial honest that would lift them past the first ones.
+        _, best = first.top_k(self.seen, count, 30 * k, self.seen, None)
+        # A sample of lower-ranked items penalises settings that would lift those to the top.
         deeper = 5 * k + torch.from_numpy(random_state(seed).permutation(25 * k)[: 2 * k])
-        items = torch.cat([ranked[:, : 5 * k], ranked[:, deeper]], dim=1)
+        items = torch.cat([best[:, : 5 * k], best[:, deeper]], dim=1)
         self.is_item, self.items = items >= 0, items.clamp(min=0)
         users, wanted = held_out.truth.to(items.device)
         hit, self.hit_places = (items[users] == wanted[:, None]).nonzero(as_tuple=True)
@@ -149,7 +149,7 @@ class _Shortlist:
         numbers = [float(f"{number:.6g}") for number in (*weights.tolist(), *right.tolist())]
         item_filter.settings = dataclasses.replace(
             old,
-            coefficients=(0.0, *numbers[: _TERMS - 1]),  # The first moves only the seen items.
+            coefficients=(0.0, *numbers[: _TERMS - 1]),  # T_0 scores only seen items.
             low_rank_weight=tuple(numbers[_TERMS - 1 + band] for band in _BAND_OF),
             degree_exponent=(old.degree_exponent[0], numbers[-2]),
             low_rank_exponent=(old.low_rank_exponent[0], numbers[-1]),
@@ -174,13 +174,13 @@ class _Shortlist:
         return out.mul_(self.is_item)
 
     def _smooth_recall(self, scores: Tensor) -> Tensor:
-        """Count each hit by how far it lies above the k-th score, in units of the scores' fall."""
+        """Count each hit by its margin over the k-th score, relative to the scores' spread."""
         k = self.k
         best = scores.topk(2 * k + 2).values
         upper, lower = best[:, k // 3 : k].mean(1), best[:, k : 2 * k + 2].mean(1)
-        bar = best[:, 3 * k // 4 : 5 * k // 4 + 1].mean(1)
-        fall = upper - lower + 1e-6 * best.detach().abs().mean() + 1e-30
-        lead = (scores[self.hit_users, self.hit_places] - bar[self.hit_users]) / fall[
+        threshold = best[:, 3 * k // 4 : 5 * k // 4 + 1].mean(1)
+        spread = upper - lower + 1e-6 * best.detach().abs().mean() + 1e-30
+        margin = (scores[self.hit_users, self.hit_places] - threshold[self.hit_users]) / spread[
             self.hit_users
         ]
-        return (torch.sigmoid(3 * lead) * self.hit_worth).sum()
+        return (torch.sigmoid(3 * margin) * self.hit_worth).sum()

@@ -24,7 +24,7 @@ class Progress:
     history: list[dict[str, float]] = dataclasses.field(default_factory=list)
     best_weights: dict[str, Tensor] | None = None
     best_value: float = -math.inf
-    since_best: int = 0  # validations
+    since_best: int = 0  # validations since the best one
 
 
 def describe_model(model: Any) -> dict[str, Any]:

@@ -58,7 +58,7 @@ def fit(
         lr: The learning rate.
         valid: Held-out pairs. The model ends with the weights that did best on them.
         l2: The weight of `triple_loss`'s penalty.
-        decay: The last share of the epochs, over which the rate falls in a line towards 0.
+        decay: The last share of the epochs, over which the learning rate falls linearly to 0.
         num_negatives: Unseen items for each triple.
         sample_by: `"user"` or `"pair"`; see `TripleSampler`.
         metric: What `valid` is judged by; a key of `evaluate`.
@@ -127,7 +127,8 @@ def fit(
             record = {"epoch": epoch, "loss": loss, "lr": rate}
             if validation and (epoch % validate_every == 0 or epoch == epochs):
                 record |= validation.measure()
-                run.since_best += epoch % validate_every == 0  # An extended run must count alike.
+                # The last epoch's extra validation costs no patience, as the run may be extended.
+                run.since_best += epoch % validate_every == 0
                 if record[metric] > run.best_value:
                     run.best_weights = copy.deepcopy(model.state_dict())
                     run.best_value, run.since_best = record[metric], 0

@@ -22,7 +22,7 @@ def triple_loss(
     pairs = torch.stack([users.repeat(len(targets)), targets.flatten()])
     scores, initial, places = model.score_pairs(graph, pairs)
     scores, places = scores.view(targets.shape), places.view(2, *targets.shape)
-    # Not `bincount`, which would wait for a device to learn its length.
+    # `bincount` would need a device synchronisation to size its result.
     nodes, unseen_share = torch.cat([places[0, :1], places[1]]), 1 / (len(targets) - 1)
     shares = torch.full_like(nodes, unseen_share, dtype=working_dtype(initial))
     shares[:2].fill_(1)

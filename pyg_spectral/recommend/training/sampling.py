@@ -4,8 +4,10 @@ import torch
 from torch import Tensor
 
 from pyg_spectral.graph.checks import check_count
-from pyg_spectral.graph.limits import check_memory
 from pyg_spectral.recommend.data.interactions import Interactions, as_interactions
+
+_MOST_NEGATIVES_EACH = 1 << 20
+_MOST_NEGATIVES = 1 << 30  # in one draw
 
 
 class TripleSampler:
@@ -39,7 +41,7 @@ class TripleSampler:
         if by not in ("user", "pair"):
             raise ValueError(f"Sampling is by 'user' or by 'pair' (got {by!r})")
         train = as_interactions(train)
-        self.num_negatives = check_count(num_negatives, "num_negatives", least=1)
+        self.num_negatives = check_count(num_negatives, "num_negatives", 1, _MOST_NEGATIVES_EACH)
         self.generator = torch.Generator(device).manual_seed(seed)
         self._num_items = train.num_items
         users, self._items = train.pairs.to(device)
@@ -52,8 +54,8 @@ class TripleSampler:
                 "No user has both an item and an unseen item, so nothing can be learned"
             )
         # How many unseen items lie below each seen one; the user's offset makes the list ascend.
-        rank = torch.arange(len(users), device=device) - self._starts[users]
-        self._unseen_below = users * train.num_items + self._items - rank
+        seen_below = torch.arange(len(users), device=device) - self._starts[users]
+        self._unseen_below = users * train.num_items + self._items - seen_below
 
     def sample(self, count: int, ordered: bool = False) -> tuple[Tensor, Tensor, Tensor]:
         """Return `[count]` users, `[count]` items and `[count, num_negatives]` unseen items.
@@ -61,13 +63,13 @@ class TripleSampler:
         `ordered` sorts the triples by user, which is faster to draw and to use as one batch.
         """
         shape = (2 + self.num_negatives, check_count(count, "count"))
-        cause = f"{count:,} triples with {self.num_negatives:,} negatives"
-        check_memory(40 * shape[0] * count, cause, self._pool.device)
+        check_count(count * self.num_negatives, "count times num_negatives", most=_MOST_NEGATIVES)
         draws = torch.randint(1 << 62, shape, generator=self.generator, device=self._pool.device)
         users = self._pool.index_select(0, draws[0] % len(self._pool))
         users = users.sort().values if ordered else users
         counts, starts = self._counts.index_select(0, users), self._starts.index_select(0, users)
         unseen = draws[2:] % (self._num_items - counts)
+        # The n-th unseen item is n plus the number of seen items below it.
         passed = torch.searchsorted(
             self._unseen_below, users * self._num_items + unseen, right=True
         )

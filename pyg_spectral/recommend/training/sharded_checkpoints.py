@@ -22,7 +22,10 @@ class ShardedCheckpoint(Checkpoint):
         folder = self.path / f"shards-of-epoch-{len(run['history'])}"
         if ranks.rank == 0:
             shutil.rmtree(folder, ignore_errors=True)  # what a killed run left
-        ranks.from_all(None)
+            folder.mkdir(parents=True)
+            for older in set(self.path.glob("shards-of-epoch-*")) - {folder}:
+                shutil.copymode(older, folder)
+        ranks.from_all(None)  # a barrier
         tensors = self._tensors(content["model"], run["best_weights"], states)
         dcp.save(tensors, checkpoint_id=folder, process_group=ranks.group)
         names = sorted(file.name for file in folder.iterdir())

@@ -6,8 +6,9 @@ from torch import Tensor
 
 from pyg_spectral.recommend.data.interactions import Interactions
 from pyg_spectral.recommend.evaluation import METRICS, HeldOut
-from pyg_spectral.recommend.scoring import Embeddings, item_degrees, process_group_of
-from pyg_spectral.recommend.top_items import Ranker, pairs_of_rows
+from pyg_spectral.recommend.scoring import item_degrees
+from pyg_spectral.recommend.sharding import process_group_of, scorer_in
+from pyg_spectral.recommend.top_items import TopItems, pairs_of_rows
 from pyg_spectral.recommend.training.checkpoints import (
     digest_of,
 )
@@ -44,8 +45,8 @@ class Validation:
 
     def measure(self) -> dict[str, float]:
         group = process_group_of(self.model)
-        scorer = Embeddings.of(self.model, self.train, self.graph, group)
-        return self.held_out.measure(Ranker(scorer, self.train, self.is_trained), group)
+        scorer = scorer_in(group, self.model, self.train, self.graph)
+        return self.held_out.measure(TopItems(scorer, self.train, self.is_trained), group)
 
     def measure_weights(self, weights: dict[str, Tensor]) -> dict[str, float]:
         own = copy.deepcopy(self.model.state_dict())

@@ -1,0 +1,50 @@
+"""Evaluating and serving on the processes of a `torch.distributed` group."""
+
+from collections.abc import Callable
+from typing import Any
+
+from torch import Tensor
+from torch_geometric.typing import OptTensor
+
+from pyg_spectral.graph import GraphOperator
+from pyg_spectral.nn.models.base import evaluating
+from pyg_spectral.ranks import ALONE, Ranks
+from pyg_spectral.recommend.data.interactions import Interactions
+from pyg_spectral.recommend.scoring import Embeddings, Scorer, graph_for, scorer_of
+
+
+class ShardedEmbeddings(Embeddings):
+    """All processes hold the items whole. A user's columns are gathered only when needed."""
+
+    def __init__(self, model: Any, train: Interactions, graph: GraphOperator) -> None:
+        with evaluating(model):
+            super().__init__(train, model.own_columns(graph))
+        self._processes, self._width = model.ranks, model.embedding_dim
+        self._items = self._processes.joined(self._items, self._width, 1)
+
+    def _user_rows(self, users: Tensor) -> Tensor:
+        return self._processes.rows_of(self._users, users, self._width)
+
+
+def process_group_of(model: Any) -> Any:
+    """Return the process group that a model is sharded over, or None."""
+    return getattr(model, "ranks", ALONE).group
+
+
+def scorer_in(
+    group: Any, model: Any, train: Interactions, graph: GraphOperator | None = None
+) -> Scorer:
+    """Return a scorer for a group's processes, which leaves a model sharded over them as it is."""
+    if group is None or group is not process_group_of(model):
+        return scorer_of(model, train, graph)
+    return ShardedEmbeddings(model, train, graph_for(model, train) if graph is None else graph)
+
+
+def share_users(
+    group: Any,
+    users: Tensor,
+    exclude: OptTensor,
+    best_items: Callable[[Tensor, OptTensor], tuple[Tensor, Tensor]],
+) -> tuple[Tensor, Tensor]:
+    """Let each process find its share of the users' best items, and give all of them all lists."""
+    return Ranks(group).by_users(users, exclude, lambda share, seen: best_items(users[share], seen))
