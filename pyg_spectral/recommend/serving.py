@@ -83,9 +83,8 @@ class Recommender:
     ) -> ScoredItems:
         """Return the best other items for someone who has these, with no retraining."""
         history = self.train.item_ids.indices(items).unique()
-        return self._by_raw_id(
-            *self._top_items.for_history(history, *self._request(k, candidates))
-        )[0]
+        k, allowed = self._request(k, candidates)
+        return self._by_raw_id(*self._top_items.for_history(history, k, allowed))[0]
 
     def similar_items(
         self, item: RawId, k: int = 10, candidates: Iterable[RawId] | None = None

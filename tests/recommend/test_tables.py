@@ -113,6 +113,13 @@ def test_ratings(read, stars):
     assert named(read(columns, rating=2, min_rating=4)) == {("a", "v")}
 
 
+@pytest.mark.parametrize("twin", ["it\u2019s 7", "it's\xa07", "it's \uff17"])
+def test_ids_that_look_alike_stay_apart_but_are_named(read, twin):
+    with pytest.warns(UserWarning, match="look alike, but are two items") as caught:
+        assert read({"user": [1, 2], "item": ["it's 7", twin]}).num_items == 2
+    assert ascii(twin) in str(caught[0].message)
+
+
 def test_the_decimal_mark(read):
     columns = {"user": ["a", "b"], "item": ["x", "y"], "plays": ["1.234", "12"]}
     for decimal, liked in ((".", {("b", "y")}), (",", {("a", "x"), ("b", "y")})):

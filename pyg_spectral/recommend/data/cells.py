@@ -5,6 +5,7 @@ import datetime
 import functools
 import itertools
 import re
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -20,6 +21,10 @@ _DECIMAL_COMMA = re.compile(r"-?\d+,(\d\d?|\d{4,})")  # 1,234 could be a thousan
 _THOUSANDS_POINT = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
 _THOUSANDS_MARK = re.compile(r"\.(?=\d{3}(?!\d))")
 _ROUNDED = re.compile(r"\d([.,]\d+)?E\+\d\d")
+# The no-break space, a word processor's quotes and dashes, and full-width digits.
+_LOOKALIKES = str.maketrans("\xa0\u2018\u2019\u201c\u201d\u2013\u2014", " ''\"\"--") | {
+    0xFF10 + digit: ord("0") + digit for digit in range(10)
+}
 _TRUTH_VALUES = {"true": "1", "false": "0"}
 _EPOCH = datetime.datetime(1970, 1, 1)
 _MICROSECOND = datetime.timedelta(microseconds=1)
@@ -50,20 +55,34 @@ def read_ids(column: Any, role: str, as_text: bool) -> tuple[Ids, np.ndarray]:
         raise ValueError(
             f"The id {rounded!r} has lost digits, as in a spreadsheet; store and read ids as text"
         )
-    if not everything.isascii():  # Two ways to write an accent name one thing.
+    if not everything.isascii():  # macOS writes accents as characters of their own.
         by_form = {composed(value): index[value] for value in ids}
         index.update({value: by_form[composed(value)] for value in ids})
-        ids = [composed(v) if as_text and index[v] == i else v for i, v in enumerate(ids)]
+        ids = [*map(composed, ids)] if as_text else ids
+        _warn_of_lookalikes([value for value in by_form if isinstance(value, str)], role)
     return Ids.unchecked(ids, role), np.array([*map(index.__getitem__, spelled), -1])[codes]
+
+
+def _warn_of_lookalikes(ids: list[str], role: str) -> None:
+    """They may be one id that was typed twice, but merging them would be a guess."""
+    first_with: dict[str, str] = {}
+    for value in ids:
+        if (twin := first_with.setdefault(value.translate(_LOOKALIKES), value)) != value:
+            warnings.warn(f"{twin!a} and {value!a} look alike, but are two {role}s", stacklevel=6)
+            return
 
 
 def _distinct_values(column: Any) -> tuple[list[Any], np.ndarray]:
     with contextlib.suppress(AttributeError, NotImplementedError):  # Arrow hashes most types.
         encoded = column.dictionary_encode()
         encoded = encoded.combine_chunks() if hasattr(encoded, "chunks") else encoded
-        return encoded.dictionary.to_pylist(), encoded.indices.cast("int64").fill_null(
-            -1
-        ).to_numpy()
+        from pyarrow.compute import sort_indices
+
+        order = sort_indices(encoded.dictionary)  # far faster than Python, which then only checks
+        places = np.full(len(order) + 1, -1)
+        places[order.to_numpy()] = np.arange(len(order))
+        codes = encoded.indices.cast("int64").fill_null(-1).to_numpy()
+        return encoded.dictionary.take(order).to_pylist(), places[codes]
     values = as_list(column)
     try:
         index = {value: i for i, value in enumerate(dict.fromkeys(values))}
@@ -80,7 +99,7 @@ def read_times(
     if times.dtype.kind not in "iufM" or (time_format and times.dtype.kind != "M"):
         cells = _as_text(times)
         _check_no_gaps(cells.count(""))
-        if time_format is None or isinstance(times[:1].item() if len(times) else 0, datetime.date):
+        if time_format is None or any(isinstance(time, datetime.date) for time in times[:1]):
             readings = [int, _number_reading(times, cells, decimal), _iso_date]
         else:
             readings = [functools.cache(functools.partial(_formatted_date, time_format))]

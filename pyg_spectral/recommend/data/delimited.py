@@ -59,10 +59,9 @@ def read_delimited(
         _check_header_is_certain(names, positions, wanted, header)
         below = [row for row in rows[index:] if row != rows[index]]
         check_first_data_row(below, [positions["user"], positions["item"]])
-        last_line = list(sample)[index]
-        text = "\n" * (last_line + 1) + text.split("\n", last_line + 1)[-1]
 
-    table = _parse(text, mark, quote if has_quotes else "", len(names), positions)
+    skip = 0 if index is None else list(sample)[index] + 1
+    table = _parse(text, skip, mark, quote if has_quotes else "", len(names), positions)
     if has_quotes and mark != sep:
         table = pa.table({role: pc.replace_substring(table[role], mark, sep) for role in positions})
     columns = _with_encoded_ids(table)
@@ -143,7 +142,9 @@ def _check_header_is_certain(
         raise ValueError(f"Pass header=True, or 'user' and 'item' by name, from {names}")
 
 
-def _parse(text: str, sep: str, quote: str, width: int, positions: dict[str, int]) -> pa.Table:
+def _parse(
+    text: str, skip: int, sep: str, quote: str, width: int, positions: dict[str, int]
+) -> pa.Table:
     roles = {position: role for role, position in positions.items()}
     uneven = []
 
@@ -152,6 +153,7 @@ def _parse(text: str, sep: str, quote: str, width: int, positions: dict[str, int
             pa.BufferReader(text.encode()),
             pyarrow.csv.ReadOptions(
                 use_threads=use_threads,
+                skip_rows=skip,
                 block_size=_LONGEST_ROW,
                 column_names=[roles.get(i, str(i)) for i in range(width)],
             ),

@@ -104,7 +104,7 @@ def as_list(column: Any) -> list[Any]:
 
 
 def composed(value: Any) -> Any:
-    """Return text in the one form that all of Unicode's ways to write its accents share."""
+    """Return text in the one form that Unicode's equivalent ways to write an accent share."""
     return unicodedata.normalize("NFC", value) if isinstance(value, str) else value
 
 

@@ -59,10 +59,8 @@ class Interactions:
         time: Any = None,
     ) -> None:
         pairs = torch.tensor(pairs) if isinstance(pairs, np.ndarray | list) else pairs
-        users, items = (
-            _checked_ids(user_ids, num_users, "user"),
-            _checked_ids(item_ids, num_items, "item"),
-        )
+        users = _checked_ids(user_ids, num_users, "user")
+        items = _checked_ids(item_ids, num_items, "item")
         counts = (
             num_users if users is None else len(users),
             num_items if items is None else len(items),
