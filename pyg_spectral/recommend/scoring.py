@@ -1,6 +1,6 @@
-"""What a trained model knows, in the form that ranks items."""
+"""Scorers: what a trained model knows, in the form that finds a user's best items."""
 
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 import torch.nn.functional as F
@@ -9,15 +9,17 @@ from torch_geometric.typing import OptTensor
 
 from pyg_spectral.graph import GraphOperator
 from pyg_spectral.nn.models.base import evaluating
-from pyg_spectral.ranks import ALONE, Ranks
-from pyg_spectral.recommend.interactions import Interactions
-from pyg_spectral.recommend.item_filter import ItemFilter
+from pyg_spectral.recommend.data.interactions import Interactions
+from pyg_spectral.recommend.filtering.item_filter import ItemFilter
+from pyg_spectral.recommend.fitted import check_same_ids, fitted_data
 from pyg_spectral.utils.bipartite import bipartite_adjacency
 from pyg_spectral.utils.ranking import top_k
 
 
 def graph_for(model: Any, train: Interactions) -> GraphOperator:
     """Return the training graph on a model's device, normalised if the model does not do that."""
+    if (fitted := fitted_data(model)) is not None:
+        check_same_ids(fitted, train, ("user", "item"))
     if model.num_nodes != train.num_nodes:
         raise ValueError(
             f"The model has {model.num_nodes:,} nodes, but the training data has "
@@ -31,41 +33,23 @@ def graph_for(model: Any, train: Interactions) -> GraphOperator:
 
 
 class Embeddings:
-    """Scores by the inner products of final embeddings, whose columns `ranks` may share out."""
+    """Scores by the inner products of final embeddings."""
 
-    def __init__(
-        self, train: Interactions, table: Tensor, ranks: Ranks = ALONE, width: int = 0
-    ) -> None:
-        self.table, self._ranks, self._width = table, ranks, width
-        self._users, items = table.split([train.num_users, train.num_items])
-        self._items = self._ranks.joined(items, width, 1)
-        self._popularity = train.pairs[1].bincount(minlength=train.num_items).to(table.device)
-
-    @classmethod
-    def of(
-        cls,
-        model: Any,
-        train: Interactions,
-        graph: GraphOperator | None = None,
-        ranks: Ranks = ALONE,
-    ) -> "Embeddings":
-        """With a sharded model's `ranks`, the users' columns stay where they are."""
-        graph = graph_for(model, train) if graph is None else graph
-        with evaluating(model):
-            if ranks.size > 1 and ranks.group is getattr(model, "ranks", ALONE).group:
-                return cls(train, model.own_columns(graph), ranks, model.embedding_dim)
-            # PyG's own LightGCN serves too, but knows no operator.
-            arguments = (graph,) if hasattr(model, "score_pairs") else graph.edges()
-            return cls(train, model.get_embedding(*arguments))
+    def __init__(self, train: Interactions, table: Tensor) -> None:
+        self.table = table
+        self._users, self._items = table.split([train.num_users, train.num_items])
+        self._popularity = item_degrees(train).to(table.device)
 
     def state(self) -> dict[str, Any]:
         return {"embeddings": self.table}
 
     def for_users(
-        self, users: Tensor, k: int, exclude: OptTensor, candidates: OptTensor, **options: Any
+        self, users: Tensor, k: int, exclude: OptTensor, candidates: OptTensor, batch_size: int
     ) -> tuple[Tensor, Tensor]:
-        queries = self._ranks.rows_of(self._users, users, self._width)
-        return top_k(queries, self._items, k, exclude, candidates, **options)
+        return top_k(self._user_rows(users), self._items, k, exclude, candidates, batch_size)
+
+    def _user_rows(self, users: Tensor) -> Tensor:
+        return self._users[users]
 
     def for_history(
         self, items: Tensor, k: int, exclude: OptTensor, candidates: OptTensor
@@ -96,7 +80,7 @@ class Filtered:
         return {"filter": self._filter.state()}
 
     def for_users(
-        self, users: Tensor, k: int, exclude: OptTensor, candidates: OptTensor, **_: Any
+        self, users: Tensor, k: int, exclude: OptTensor, candidates: OptTensor, batch_size: int
     ) -> tuple[Tensor, Tensor]:
         return self._filter.top_k(self._train.pairs_of(users), len(users), k, exclude, candidates)
 
@@ -108,9 +92,17 @@ class Filtered:
     for_item = for_history
 
 
-def scorer_of(model: Any, train: Interactions, ranks: Ranks = ALONE) -> Embeddings | Filtered:
-    if isinstance(model, torch.nn.Module):
-        return Embeddings.of(model, train, None, ranks)
+Scorer: TypeAlias = Embeddings | Filtered
+
+
+def scorer_of(model: Any, train: Interactions, graph: GraphOperator | None = None) -> Scorer:
+    """Return a model's scorer on `train`. Pass `graph_for`'s result if you have it already."""
+    if hasattr(model, "get_embedding"):
+        graph = graph_for(model, train) if graph is None else graph
+        # PyG's own LightGCN serves too, but takes only an edge list.
+        arguments = (graph,) if hasattr(model, "score_pairs") else graph.edges()
+        with evaluating(model):
+            return Embeddings(train, model.get_embedding(*arguments))
     if not hasattr(model, "filter_for"):
         raise TypeError(
             f"Expected a LightGCN, an NGCF or a GraphFilterCF (got {type(model).__name__})"
@@ -120,11 +112,16 @@ def scorer_of(model: Any, train: Interactions, ranks: Ranks = ALONE) -> Embeddin
 
 def restored_scorer(
     state: dict[str, Any], train: Interactions, device: torch.device | str
-) -> Embeddings | Filtered:
+) -> Scorer:
     if "filter" in state:
         return Filtered(train, ItemFilter.restore(state["filter"], device))
     return Embeddings(train, state["embeddings"].to(device))
 
 
+def item_degrees(data: Interactions) -> Tensor:
+    return data.pairs[1].bincount(minlength=data.num_items)
+
+
 def one_row(items: Tensor) -> Tensor:
+    """Return the `[2, E]` pairs of user 0 with these items."""
     return torch.stack([torch.zeros_like(items), items])

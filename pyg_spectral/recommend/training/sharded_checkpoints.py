@@ -1,76 +1,18 @@
-"""`fit`'s checkpoints: one file, or for a sharded model a folder."""
+"""A sharded model's checkpoint: a folder."""
 
 import copy
-import dataclasses
 import hashlib
-import math
-import os
 import shutil
 from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor
 
-from pyg_spectral.nn import ShardedLightGCN
 from pyg_spectral.recommend import storage
+from pyg_spectral.recommend.training.checkpoints import Checkpoint
 
 
-@dataclasses.dataclass
-class Progress:
-    history: list[dict[str, float]] = dataclasses.field(default_factory=list)
-    best_weights: dict[str, Tensor] | None = None
-    best_value: float = -math.inf
-    since_best: int = 0  # validations
-
-
-class Checkpoint:
-    """The place where one run is stored. Another run's checkpoint is refused."""
-
-    def __init__(
-        self, path: str | os.PathLike, settings: dict[str, Any], model: Any, optimizer: Any
-    ) -> None:
-        self.path, self.settings = Path(path), settings
-        self.model, self.optimizer = model, optimizer
-
-    @staticmethod
-    def at(
-        path: str | os.PathLike, settings: dict[str, Any], model: Any, optimizer: Any
-    ) -> "Checkpoint":
-        kind = _ShardedCheckpoint if isinstance(model, ShardedLightGCN) else Checkpoint
-        return kind(path, settings, model, optimizer)
-
-    def save(self, run: Progress) -> None:
-        states = {"model": self.model.state_dict(), "optimizer": self.optimizer.state_dict()}
-        self._write({"settings": self.settings, "run": vars(run), **states})
-
-    def resume(self, epochs: int) -> Progress:
-        """Restore the model and the optimiser, if there is a checkpoint."""
-        if (content := self._read()) is None:
-            return Progress()
-        changed = [key for key, own in self.settings.items() if content["settings"].get(key) != own]
-        changed += ["epochs"] if len(content["run"]["history"]) > epochs else []
-        if changed:
-            raise ValueError(
-                f"{self.path} is from a run with another {' and '.join(changed)}. Pass that run's "
-                "arguments, or another 'checkpoint'"
-            )
-        self._complete(content)
-        self.model.load_state_dict(content["model"])
-        self.optimizer.load_state_dict(content["optimizer"])
-        return Progress(**content["run"])
-
-    def _write(self, content: dict[str, Any]) -> None:
-        storage.save(self.path, "checkpoint", content)
-
-    def _read(self) -> dict[str, Any] | None:
-        return storage.load(self.path, "checkpoint") if self.path.exists() else None
-
-    def _complete(self, content: dict[str, Any]) -> None:
-        """Add the tensors that `_read` left out."""
-
-
-class _ShardedCheckpoint(Checkpoint):
+class ShardedCheckpoint(Checkpoint):
     """The tensors lie in a subfolder. `run.pt` names it, and is replaced only once it is whole."""
 
     def _write(self, content: dict[str, Any]) -> None:
@@ -80,7 +22,10 @@ class _ShardedCheckpoint(Checkpoint):
         folder = self.path / f"shards-of-epoch-{len(run['history'])}"
         if ranks.rank == 0:
             shutil.rmtree(folder, ignore_errors=True)  # what a killed run left
-        ranks.from_all(None)
+            folder.mkdir(parents=True)
+            for older in set(self.path.glob("shards-of-epoch-*")) - {folder}:
+                shutil.copymode(older, folder)
+        ranks.from_all(None)  # a barrier
         tensors = self._tensors(content["model"], run["best_weights"], states)
         dcp.save(tensors, checkpoint_id=folder, process_group=ranks.group)
         names = sorted(file.name for file in folder.iterdir())
