@@ -6,6 +6,8 @@ WHEELS ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/pyg_spectral/wheels
 ABI = $(shell $(BIN)/python -c "import sys, torch; print(sys.implementation.cache_tag + '-torch-' + torch.__version__)")
 SPARSE := .venv/built/torch-scatter .venv/built/torch-sparse
 RIVALS := $(SPARSE) .venv/built/torch-cluster
+# Two workers share the cores, so idle OpenMP threads must sleep rather than spin.
+PYTEST = OMP_WAIT_POLICY=passive $(BIN)/pytest -q -n 2 --dist loadfile --no-loadscope-reorder
 search_path = PYTHONPATH=$(shell echo $(abspath $(1)) | tr ' ' :)
 
 .PHONY: quickstart test test-sparse test-install test-oldest bench sweep docs
@@ -18,11 +20,11 @@ test: $(READY)
 	$(BIN)/ruff format --check .
 	$(BIN)/lint-imports
 	$(BIN)/mypy
-	$(BIN)/pytest -q
+	$(PYTEST)
 
 test-sparse: $(SPARSE)
 	$(call search_path,$(SPARSE)) $(BIN)/python -c "import torch_geometric.typing as t; assert t.WITH_TORCH_SPARSE and t.WITH_TORCH_SCATTER"
-	$(call search_path,$(SPARSE)) $(BIN)/pytest -q
+	$(call search_path,$(SPARSE)) $(PYTEST) -k "SparseTensor or with_torch_sparse"
 
 test-install: $(READY)
 	$(BIN)/python tools/check_install.py

@@ -14,3 +14,9 @@ if importlib.util.find_spec("triton") is None:  # It exists for Linux only.
 @pytest.fixture(autouse=True)
 def _torch_in_docstring_examples(doctest_namespace):
     doctest_namespace["torch"] = torch
+
+
+def pytest_collection_modifyitems(items):
+    """Start with the files that run other processes for a minute, so that no worker ends alone."""
+    slow = "test_knn.py", "test_ranks.py", "test_malformed.py"
+    items.sort(key=lambda item: item.path.name not in slow)

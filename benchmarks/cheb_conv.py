@@ -54,6 +54,13 @@ def traffic(data: Path | None) -> Race:
     return fixed_graph(f"[32, 12, 325, 32] on {name}", x, graph, 32, 3, target=10)
 
 
+def tiny(data: Path | None, K: int) -> Race:
+    x, edges = torch.randn(30, 16, requires_grad=True), to_undirected(torch.randint(30, (2, 60)))
+    race = fixed_graph("30 nodes", x, (edges,), 16, K, target=1)
+    race.rounds = 500
+    return race
+
+
 def changing(data: Path | None, degree: int) -> Race:
     x, grad = torch.randn(1600, 64, requires_grad=True), torch.randn(1600, 64)
     first_nodes = torch.arange(0, 1600, 50).repeat_interleave(26 * degree)  # 32 graphs of 50 nodes
@@ -74,6 +81,8 @@ RACES = {
     "cheb-cora": cora,
     "cheb-signals": many_signals,
     "cheb-traffic": traffic,
+    "cheb-tiny-1": partial(tiny, K=1),
+    "cheb-tiny-3": partial(tiny, K=3),
     "cheb-changing-4": partial(changing, degree=4),
     "cheb-changing-8": partial(changing, degree=8),
 }

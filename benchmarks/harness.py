@@ -3,6 +3,7 @@
 import copy
 import ctypes
 import gc
+import platform
 import re
 import statistics
 import time
@@ -17,6 +18,17 @@ from torch import Tensor, nn
 OURS = "pyg_spectral"
 HEADER = "| work | rival | theirs | ours | ratio | target |\n" + "| --- " * 6 + "|"
 Work = Callable[[], object]
+
+
+def keep_heap() -> None:
+    """Stop glibc from returning freed memory, as jemalloc and TCMalloc do.
+
+    Otherwise most of PyG's time is the system faulting in fresh `[E, F]` tensors.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_max = -1, -4  # mallopt's names for them
+        ctypes.CDLL(None).mallopt(mmap_max, 0)
+        ctypes.CDLL(None).mallopt(trim_threshold, -1)
 
 
 def assert_close(ours: object, theirs: object) -> None:

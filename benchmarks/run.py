@@ -21,7 +21,7 @@ from benchmarks import (
     recommend,
     startup,
 )
-from benchmarks.harness import HEADER, OURS, format_row, median_seconds, peak_bytes
+from benchmarks.harness import HEADER, OURS, format_row, keep_heap, median_seconds, peak_bytes
 
 RACES = {
     **lightgcn_conv.RACES,
@@ -39,7 +39,9 @@ def in_fresh_process(function: Callable, *args: object) -> object:
         return pool.submit(function, *args).result()
 
 
-def time_race(name: str, data: Path | None) -> dict:
+def time_race(name: str, data: Path | None, keeps_heap: bool) -> dict:
+    if keeps_heap:
+        keep_heap()
     torch.manual_seed(0)
     race = RACES[name](data)
     targets = {rival: target for rival, (_, target) in race.rivals.items() if race.rounds}
@@ -55,8 +57,8 @@ def weigh(name: str, contestant: str, data: Path | None) -> float:
     return peak_bytes(RACES[name](data).contestants[contestant]) / 1e6
 
 
-def rows_of(name: str, data: Path | None, processes: int) -> list[dict]:
-    runs = [in_fresh_process(time_race, name, data) for _ in range(processes)]
+def rows_of(name: str, data: Path | None, processes: int, keeps_heap: bool) -> list[dict]:
+    runs = [in_fresh_process(time_race, name, data, keeps_heap) for _ in range(processes)]
     title, targets = runs[0]["title"], runs[0]["targets"]
     # A median can double from one process to the next, so each contestant counts at its best.
     figures = {"ms": {who: min(run["ms"][who] for run in runs) for who in runs[0]["ms"]}}
@@ -83,6 +85,7 @@ def main() -> None:
     parser.add_argument("names", nargs="*", help=f"any of {', '.join(names)}; by default all")
     parser.add_argument("--data", type=Path, help="a folder of real data; else it is generated")
     parser.add_argument("--processes", type=int, default=3)
+    parser.add_argument("--default-heap", action="store_true", help="let glibc return memory")
     parser.add_argument("--json", type=Path, help="also write the results to this file")
     args = parser.parse_args()
     if unknown := set(args.names) - set(names):
@@ -90,6 +93,7 @@ def main() -> None:
 
     setup = {
         "machine": platform.machine(),
+        "heap": "default" if args.default_heap else "kept",
         "threads": torch.get_num_threads(),
         "torch": torch.__version__,
         "torch_geometric": torch_geometric.__version__,
@@ -99,7 +103,7 @@ def main() -> None:
     results = {"setup": setup, "races": []}
     for name in RACES:
         if name in (args.names or names):
-            for row in rows_of(name, args.data, args.processes):
+            for row in rows_of(name, args.data, args.processes, not args.default_heap):
                 print(format_row(row), flush=True)
                 results["races"].append(row)
     if "startup" in (args.names or names):

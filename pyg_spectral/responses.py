@@ -10,7 +10,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from pyg_spectral.graph.checks import check_count
+from pyg_spectral._checks import check_count
 from pyg_spectral.spectral.approximation import Bank, Response
 
 Number = float | Tensor

@@ -13,8 +13,8 @@ from torch_geometric.utils import to_undirected
 from pyg_spectral import GraphOperator
 from pyg_spectral.graph import cache
 from pyg_spectral.nn import ChebConv, ChebNet, LanczosConv, LightGCN, LightGCNConv
+from pyg_spectral.ops import filters
 from pyg_spectral.recommend import triple_loss
-from pyg_spectral.spectral import plans
 from pyg_spectral.transforms import Coarsen
 from pyg_spectral.utils import grid_graph, spectral_filter
 from tests.cases import CASES, case, leaves
@@ -62,7 +62,7 @@ def test_batches_of_different_graphs(compiler):
 
 @pytest.mark.parametrize("directed", [False, True])
 def test_the_eigenbasis_plan(directed, monkeypatch):
-    monkeypatch.setattr(plans, "_eigenbasis_pays", lambda *_: True)
+    monkeypatch.setattr(filters, "_eigenbasis_pays", lambda *_: True)
     conv, x = ChebConv(3, 5, 6).double(), torch.randn(2, 4, 12, 3).double().requires_grad_()
     graph = messy_graph() if directed else to_undirected(*messy_graph())
     assert_same(torch.compile(conv, fullgraph=True, backend="aot_eager"), conv, x, *graph)
@@ -236,7 +236,7 @@ def test_every_operator_passes_opcheck(monkeypatch):
     for name in ("cheb-widening", "cheb-learned", "poly", "lightgcn-few", "lightgcn-many"):
         model, inputs = case(name)
         record(model, inputs(12))
-    monkeypatch.setattr(plans, "_eigenbasis_pays", lambda *_: True)
+    monkeypatch.setattr(filters, "_eigenbasis_pays", lambda *_: True)
     record(case("chebnet")[0].float(), (torch.randn(3, 16, 1),))
     recorder.calls[torch.ops.pyg_spectral.dense_product.default] = torch.randn(2, 9, 9).unbind()
 

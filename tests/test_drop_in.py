@@ -88,6 +88,7 @@ def test_lambda_max_of_a_directed_graph_is_pygs(size, normalization):
 
 @pytest.mark.parametrize("self_loops", [False, True])
 @pytest.mark.parametrize("pairs", [PAIRS, clustered().pairs], ids=["three", "many"])
+@pytest.mark.with_torch_sparse
 def test_normalised_weights_are_not_normalised_again(pairs, self_loops):
     data = transforms.BipartiteAdjacency(self_loops=self_loops)(Data(edge_index=pairs))
     edges, weight, size = data.edge_index, data.edge_weight, data.num_nodes
@@ -142,3 +143,11 @@ def test_an_edit_of_one_images_graph_reaches_no_later_image():
     transform = transforms.GridKNN()
     transform(torch.rand(5, 10)).edge_weight.mul_(2)
     assert_close(transform(torch.rand(5, 10)).edge_weight, GRID[1])
+
+
+def test_a_seed_gives_chebconv_pygs_weights():
+    states = []
+    for package in (nn, pyg.nn):
+        torch.manual_seed(0)
+        states.append(package.ChebConv(3, 4, 3).state_dict())
+    assert_close(*states)

@@ -6,6 +6,7 @@ import shlex
 import sys
 from pathlib import Path
 
+import matplotlib.image
 import pytest
 import scipy.io
 import torch
@@ -40,24 +41,31 @@ def folder(tmp_path, monkeypatch):
     ("command", "expected"),
     [
         ("quickstart.py", r"(?s)accuracy 9\d.*Recall@20 0\.[3-9]"),
-        ("mnist.py .", "epoch 2"),
-        ("chebnet_paper.py --root . --epochs 2 --seeds 0", "random-graph"),
+        ("mnist.py .", r"epoch 2: test accuracy \d+\.\d+%"),
+        ("chebnet_paper.py --root . --epochs 2 --seeds 0", r"random-graph \| 95\.39 \| \d+\.\d+"),
         ("feature_table.py", r"test accuracy (9\d|100)"),
         ("unet.py", r"before, 0\.[0-2]"),
         ("graph_classification.py", r"test accuracy ([6-9]\d|100)"),
-        ("pictures.py", ""),
-        ("gowalla.py --root . --epochs 2", "fast, 2 epochs"),
-        ("gowalla_from_layers.py .", "epoch 5"),
-        ("your_own_csv.py train.txt --sep ' ' --save model.pt", "For 0:"),
-        ("graph_filter_cf.py Gowalla --root .", "tune: Recall@20"),
-        ("denoising.py roads.mat", "wavelet shrinkage"),
-        pytest.param("sampled_lightgcn.py --epochs 4", r"Recall@20 0\.[3-9]", marks=needs_sparse),
+        ("pictures.py", None),
+        ("gowalla.py --root . --epochs 2", r"fast, 2 epochs.*NDCG@20 (0\.[89]|1\.0)"),
+        ("gowalla_from_layers.py .", r"epoch 5: Recall@20 0\.\d*[1-9]"),
+        ("your_own_csv.py train.txt --sep ' ' --save model.pt", r"For 0:(\n  \('\d+', \S+\)){5}"),
+        ("graph_filter_cf.py Gowalla --root .", r"tune: Recall@20 / NDCG@20 (0\.[89]|1\.0)"),
+        ("denoising.py roads.mat", r"wavelet shrinkage.*\d"),
+        pytest.param(
+            "sampled_lightgcn.py --epochs 4",
+            r"Recall@20 0\.[3-9]",
+            marks=[needs_sparse, pytest.mark.with_torch_sparse],
+        ),
     ],
 )
 def test_example(folder, command, expected, monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", shlex.split(command))
     runpy.run_path(str(EXAMPLES / sys.argv[0]), run_name="__main__")
-    assert re.search(expected, capsys.readouterr().out) if expected else Path("plots.png").exists()
+    if expected is None:
+        assert matplotlib.image.imread("plots.png").std() > 0.05  # no blank canvas
+    else:
+        assert re.search(expected, capsys.readouterr().out)
 
 
 def test_node_classification():
@@ -68,6 +76,7 @@ def test_node_classification():
 
 
 @needs_sparse
+@pytest.mark.with_torch_sparse
 def test_full_fan_out_equals_the_whole_graph():
     example, train = runpy.run_path(str(EXAMPLES / "sampled_lightgcn.py")), clustered(400, 400, 2)
     data, model = example["whole_graph"](train), LightGCN(train.num_nodes, 4, 3, normalize=False)

@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 import subprocess
 import sys
 
@@ -99,8 +100,16 @@ def each(entries):
     return pytest.mark.parametrize("entry", entries.values(), ids=entries)
 
 
-def refused():
-    return pytest.raises((ValueError, TypeError, IndexError))
+def refused(cause):
+    return pytest.raises((ValueError, TypeError, IndexError), match=cause)
+
+
+BAD_INDEX = r"holds index -?\d+, but|must hold integers|must have shape \[2, E\]"
+
+
+def assert_finite(result):
+    for part in result if isinstance(result, tuple) else [result]:
+        assert torch.as_tensor(part).isfinite().all()
 
 
 def with_entry(tensor, values):
@@ -136,6 +145,22 @@ def bad_matrices(draw):
 
 
 @each(GRAPH_ENTRIES)
+def test_a_sound_graph_is_accepted(entry):
+    assert_finite(entry(EDGES, torch.ones(6)))
+
+
+@each(BATCH_ENTRIES)
+def test_a_sound_batch_is_accepted(entry):
+    assert_finite(entry(torch.zeros(N, dtype=torch.long)))
+
+
+@pytest.mark.parametrize("name", PAIR_ENTRIES)
+def test_sound_pairs_are_accepted(name):
+    is_held_out = name in ("evaluate", "fit valid")
+    assert PAIR_ENTRIES[name](torch.tensor([[0], [3]]) if is_held_out else PAIRS) is not None
+
+
+@each(GRAPH_ENTRIES)
 @few
 @given(
     graph=st.tuples(bad_indices(EDGES, N) | st.just(EDGES.t()) | bad_matrices(), st.none())
@@ -146,7 +171,8 @@ def bad_matrices(draw):
     )
 )
 def test_a_malformed_graph_is_refused(entry, graph):
-    with refused():
+    bad_weight = r"weights must be finite|each of the 6 edges|must be real"
+    with refused(f"{BAD_INDEX}|offsets" if graph[1] is None else bad_weight):
         entry(*graph)
 
 
@@ -163,17 +189,19 @@ def test_an_odd_graph_is_refused_or_gives_finite_numbers(entry, edges, dtype):
     table = torch.tensor(edges + [(j, i, w) for i, j, w in edges]).view(-1, 3).t()
     try:
         result = entry(table[:2].to(dtype), table[2].float())
-    except (ValueError, TypeError):
+    except ValueError as error:
+        cause = str(error)
+        assert (table[2] < 0).any(), cause  # Nothing else is wrong with these graphs.
+        assert re.search("negative weight|weighted degree -|needs weights >= 0", cause)
         return
-    for part in result if isinstance(result, tuple) else [result]:
-        assert torch.as_tensor(part).isfinite().all()
+    assert_finite(result)
 
 
 @each(PAIR_ENTRIES)
 @few
 @given(pairs=bad_indices(PAIRS))
 def test_malformed_pairs_are_refused(entry, pairs):
-    with refused():
+    with refused(f"{BAD_INDEX}|looks like a raw id"):
         entry(pairs)
 
 
@@ -181,7 +209,7 @@ def test_malformed_pairs_are_refused(entry, pairs):
 @few
 @given(batch=bad_indices(torch.zeros(N, dtype=torch.long)))
 def test_a_malformed_batch_is_refused(entry, batch):
-    with refused():
+    with refused("'batch' (holds index|must hold integers|must name a graph for each)"):
         entry(batch)
 
 
@@ -199,14 +227,15 @@ def test_a_malformed_batch_is_refused(entry, batch):
 def test_an_inconsistent_hierarchy_is_refused(entry, change):
     coarsened = T.Coarsen()(data(EDGES, None))
     assert coarsened.hierarchy.sizes == [4, 2]
+    entry(coarsened.hierarchy)
     coarsened[change[0]] = change[1]
-    with refused():
+    with refused("of level [01]|'sizes'|'edge_index'|nodes when it was coarsened"):
         entry(coarsened.hierarchy)
 
 
 @pytest.mark.parametrize("sizes", [[[5, 3], [-1, -1]], [[4, 0], [0, 2]], [[1, 1], [3, 1]]])
 def test_sizes_that_do_not_describe_a_batch_are_refused(sizes):
-    with refused():
+    with refused("'sizes'"):
         Hierarchy([(EDGES, None), (EDGES[:, :2], None)], [torch.tensor([0, 0, 1, 1])], sizes)
 
 

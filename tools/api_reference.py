@@ -10,10 +10,10 @@ PAGE = Path(__file__).parents[1] / "docs/api.md"
 MODULES = ["", ".nn", ".transforms", ".utils", ".recommend", ".responses", ".datasets", ".plot"]
 # Public to the package's other parts, but not to users.
 INTERNAL = {
-    *("adjacency", "averaging", "laplacian", "rescaled_laplacian", "shifted_laplacian", "derive"),
-    *("check_two_way", "check_undirected", "entries", "find", "has_weights", "matrix_of"),
-    *("own_weight", "weights", "checked_level", "prepared", "traced_levels", "filter_for"),
-    *("score_pairs", "own_columns", "from_columns", "ranks", "message", "aggregate"),
+    *("check_two_way", "check_undirected", "entries", "find", "matrix", "matrix_of", "own_weight"),
+    *("weights", "checked_level", "level_after", "prepared", "traced_levels", "filter_for"),
+    *("score_pairs", "squared_norm", "own_columns", "from_columns", "message"),
+    "aggregate",
 }
 
 

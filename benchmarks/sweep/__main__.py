@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 import torch
 
-from benchmarks.harness import Race, median_seconds, median_seconds_apart
+from benchmarks.harness import Race, keep_heap, median_seconds, median_seconds_apart
 from benchmarks.sweep.conditions import CONDITIONS, Condition
 from benchmarks.sweep.functions import FUNCTIONS, SIZES
 from benchmarks.sweep.layers import LAYERS
@@ -67,6 +67,7 @@ if __name__ == "__main__":
     parser.add_argument("--only", nargs="+", help="words that a layer's condition must have")
     parser.add_argument("--ms", action="store_true", help="add our milliseconds")
     args = parser.parse_args()
+    keep_heap()
     prefixes = tuple(args.names or [""])
     if layers := {name: race for name, race in LAYERS.items() if name.startswith(prefixes)}:
         print_row("condition", *layers, is_header=True)

@@ -6,11 +6,10 @@ from scipy.sparse import csr_array
 from torch import Tensor
 from torch_geometric.typing import OptTensor
 
+from pyg_spectral._checks import check_count, check_integers, first_true, random_state
 from pyg_spectral.coarsening.hierarchy import MAX_LEVELS, Hierarchy
 from pyg_spectral.graph import Graph, GraphOperator, host
-from pyg_spectral.graph.checks import check_count, check_integers, first_true
 from pyg_spectral.graph.normalization import degree
-from pyg_spectral.graph.seeds import random_state
 from pyg_spectral.kernels.cpu import building
 
 

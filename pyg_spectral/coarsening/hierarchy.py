@@ -8,16 +8,16 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from pyg_spectral import kernels
-from pyg_spectral.coarsening.levels import Levels
-from pyg_spectral.graph.checks import (
+from pyg_spectral._checks import (
     INDEX_LIMIT,
     check_count,
     check_integers,
     check_range,
     first_true,
 )
+from pyg_spectral._modes import outside_inference_mode
+from pyg_spectral.coarsening.levels import Levels
 from pyg_spectral.graph.formats import check_format, read_edges
-from pyg_spectral.graph.modes import lasting
 from pyg_spectral.graph.normalization import weights_or_ones
 
 MAX_LEVELS = 64
@@ -78,14 +78,15 @@ class Hierarchy(Levels, torch.nn.Module):
                 _check_graphs(cluster, level, table.to(cluster.device))
         state["level_sizes"] = table.to(edge_index.device)
         self._sizes, self._fan_in, self._prepared = totals, fan_in, {}
-        self._buffers.clear()
-        with lasting():
-            self._buffers.update(
-                {
-                    k: t.clone() if t.is_inference() or _is_unwatched(t) else t
-                    for k, t in state.items()
-                }
-            )
+        for name in self._tensors():
+            delattr(self, name)
+        with outside_inference_mode():
+            for name, tensor in state.items():
+                needs_copy = tensor.is_inference() or _is_unwatched(tensor)
+                self.register_buffer(name, tensor.clone() if needs_copy else tensor)
+
+    def _tensors(self) -> dict[str, Tensor]:
+        return dict(self.named_buffers(remove_duplicate=False))
 
     def tree_order(self, level: int = 0) -> Tensor:
         """Return the nodes of `level` in the ChebNet paper's padded binary-tree order.
@@ -154,7 +155,7 @@ class Hierarchy(Levels, torch.nn.Module):
         except KeyError as error:
             missing_keys.append(prefix + error.args[0])
         else:
-            unexpected_keys.extend(prefix + key for key in state if key not in self._buffers)
+            unexpected_keys.extend(prefix + key for key in state if key not in self._tensors())
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> "Hierarchy":
         def convert(tensor: Tensor) -> Tensor:
@@ -166,7 +167,7 @@ class Hierarchy(Levels, torch.nn.Module):
         return super()._apply(convert, recurse)
 
     def __getstate__(self) -> dict[str, Any]:
-        return dict(self._buffers)  # Tensors alone, for weights-only loading.
+        return self._tensors()  # Tensors alone, for weights-only loading.
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__init__()

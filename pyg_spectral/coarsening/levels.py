@@ -7,8 +7,9 @@ import torch
 from torch import Tensor
 
 from pyg_spectral import kernels
-from pyg_spectral.graph.checks import check_count
-from pyg_spectral.graph.modes import is_eager
+from pyg_spectral._checks import check_count
+from pyg_spectral._compat import assert_async, assume, version_counter
+from pyg_spectral._modes import is_eager
 from pyg_spectral.graph.pattern import same_content
 
 
@@ -16,7 +17,6 @@ class Levels:
     """What layers ask of a `Hierarchy`."""
 
     level_sizes: Tensor
-    _buffers: dict[str, Any]
     _sizes: list[int]
     _fan_in: list[int]  # each level's largest cluster, rounded up to a power of two from 2
     _prepared: dict[Hashable, Any]
@@ -43,12 +43,12 @@ class Levels:
             return torch.arange(self._sizes[level], device=self.level_sizes.device)
         cluster = self._read(f"cluster_{level}")
         for above in range(level + 1, level + steps):
-            cluster = self._buffers[f"cluster_{above}"].index_select(0, cluster)
+            cluster = getattr(self, f"cluster_{above}").index_select(0, cluster)
         return cluster
 
     def _read(self, name: str) -> Tensor:
         """On a device return a copy, since `prepared` could not see every edit of the original."""
-        tensor = self._buffers[name]
+        tensor = getattr(self, name)
         return tensor if tensor is None or kernels.is_on_host(tensor) else tensor.clone()
 
     def level_after(self, level: int, size: int, upward: bool = True) -> int:
@@ -90,12 +90,15 @@ class Levels:
 
     def prepared(self, names: tuple[str, ...], x: Tensor, prepare: Callable[[], Any]) -> Any:
         """Return what `prepare` makes of some of the tensors, anew only if one of them changed."""
-        tensors = [self._buffers[name] for name in names]
+        tensors = [getattr(self, name) for name in names]
         if not is_eager() or any(t.is_inference() or t.requires_grad for t in tensors):
             return prepare()
         # Comparing values would synchronise a device, so there torch's version counters decide.
         on_host = kernels.is_on_host(x)
-        stamp = x.device, on_host or [(tensor.data_ptr(), tensor._version) for tensor in tensors]
+        stamp = (
+            x.device,
+            on_host or [(tensor.data_ptr(), version_counter(tensor)) for tensor in tensors],
+        )
         known, kept, result = self._prepared.get(names, (None, [], None))
         if known != stamp or (on_host and not all(map(same_content, kept, tensors))):
             # Holding a device's tensors keeps their addresses from being reused.
@@ -111,16 +114,17 @@ class TracedLevels(Levels):
     def __init__(
         self, graphs: list[tuple[Tensor, Tensor | None]], clusters: list[Tensor], sizes: Tensor
     ) -> None:
-        self.level_sizes, self._buffers, self._prepared = sizes, {}, {}
-        for level, graph in enumerate(graphs):
-            self._buffers[f"edge_index_{level}"], self._buffers[f"edge_weight_{level}"] = graph
+        self.level_sizes, self._prepared = sizes, {}
+        for level, (edge_index, edge_weight) in enumerate(graphs):
+            setattr(self, f"edge_index_{level}", edge_index)
+            setattr(self, f"edge_weight_{level}", edge_weight)
         for level, cluster in enumerate(clusters):
-            self._buffers[f"cluster_{level}"] = cluster
+            setattr(self, f"cluster_{level}", cluster)
             counts = torch.zeros_like(cluster).scatter_add(0, cluster, torch.ones_like(cluster))
-            torch._assert_async(
+            assert_async(
                 (counts <= 2).all(), "To compile with clusters of over two nodes, pass a Hierarchy"
             )
         self._fan_in = [2] * len(clusters)
         coarsest = int(sizes[:, -1].sum())
-        torch._check(coarsest >= 1)
+        assume(coarsest >= 1)
         self._sizes = [*(cluster.size(0) for cluster in clusters), coarsest]

@@ -2,7 +2,7 @@
 
 import torch
 
-from pyg_spectral.graph.checks import check_count
+from pyg_spectral._checks import check_count
 from pyg_spectral.recommend import Interactions
 
 

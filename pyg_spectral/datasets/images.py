@@ -12,8 +12,8 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data, Dataset
 
+from pyg_spectral.builders.knn import grid_graph
 from pyg_spectral.datasets.base import download, folder_of
-from pyg_spectral.utils.knn import grid_graph
 
 
 class MNIST(Dataset):
@@ -47,7 +47,7 @@ class MNIST(Dataset):
         if (labels >= self.num_classes).any():
             raise ValueError(f"{self.raw_paths[1]} is damaged: it has label {int(labels.max())}")
         self._x, self._y = images.flatten(1).unsqueeze(2) / 255, labels.long()
-        self._selection: tuple[object, Tensor, Tensor] = None, self._x, self._y
+        self._selection: tuple[object, Tensor, Tensor] = self.indices(), self._x, self._y
         self.graph = grid_graph(images.size(1), images.size(2), k)
 
     @property
@@ -73,10 +73,10 @@ class MNIST(Dataset):
         return self._selected()[1]
 
     def _selected(self) -> tuple[Tensor, Tensor]:
-        """Gather a subset once. PyG makes subsets by copying the set and changing `_indices`."""
-        if self._indices is not self._selection[0]:
-            rows = list(self.indices())
-            self._selection = self._indices, self._x[rows], self._y[rows]
+        """Gather a subset once. PyG makes subsets by copying the set and changing its indices."""
+        rows, known = self.indices(), self._selection[0]
+        if rows is not known and not (isinstance(rows, range) and rows == known):
+            self._selection = rows, self._x[list(rows)], self._y[list(rows)]
         return self._selection[1:]
 
     @property

@@ -9,43 +9,36 @@ from torch import Tensor
 from torch.utils.weak import WeakIdKeyDictionary
 from torch_geometric.typing import Adj, OptTensor
 
+from pyg_spectral._modes import needs_grad, outside_inference_mode
 from pyg_spectral.graph import formats
-from pyg_spectral.graph.modes import lasting, needs_grad
 from pyg_spectral.graph.operator import Graph, GraphOperator
 from pyg_spectral.graph.pattern import same_content
 
 
 class _Entry:
-    """An operator, with private copies of the arrays that it was read from."""
+    """A prepared graph, with private copies of the arrays that it was read from."""
 
     def __init__(self, key: Hashable, graph: Adj, size: tuple[int, int]) -> None:
         self.key = key
         _, indices, values = formats.stored_arrays(graph)
-        with lasting():
+        with outside_inference_mode():
             detach = values is not None and values.requires_grad
             self.operator = GraphOperator(graph.detach() if detach else graph, None, size)
+            self.arrays = [self.operator.edge_list]
             if formats.is_matrix(graph):
-                self.indices = [index.clone() for index in indices]
-            else:
-                self.indices = [self.operator.pattern.edge_index]
-            self.values = None if values is None else values.clone()
-        self._reweighted: list[GraphOperator] = []
-
-    def holds(self, key: Hashable, indices: list[Tensor], values: OptTensor) -> bool:
-        return self.key == key and all(
-            map(same_content, [*self.indices, self.values], [*indices, values])
-        )
+                self.arrays = [t if t is None else t.clone() for t in (*indices, values)]
+        self._weighted: list[GraphOperator] = []
 
     def weighted(self, edge_weight: Tensor) -> GraphOperator:
-        if needs_grad(edge_weight):
+        """Return the graph with weights. The last two constant ones are remembered."""
+        if not isinstance(edge_weight, Tensor) or needs_grad(edge_weight):
             return self.operator.weighted(edge_weight)
-        weight = edge_weight.detach()
-        weight = weight.squeeze(1) if weight.dim() == 2 else weight
-        known = self._reweighted
-        operator = next((op for op in known if op.has_weights(weight)), None)
-        if operator is None:
-            operator = self.operator.weighted(weight)
-            self._reweighted = [operator, *known[:1]]
+        weight = edge_weight.squeeze(1) if edge_weight.dim() == 2 else edge_weight
+        for operator in self._weighted:
+            if same_content(operator.own_weight(None), weight):
+                return operator
+        operator = self.operator.weighted(weight.detach())
+        self._weighted = [operator, *self._weighted[:1]]
         return operator
 
 
@@ -69,22 +62,30 @@ class GraphCache:
 
     def prepare(self, graph: Graph, edge_weight: OptTensor, size: tuple[int, int]) -> GraphOperator:
         """Return the operator of a graph with `size` sources and targets."""
-        if isinstance(graph, GraphOperator):
-            is_as_given = edge_weight is None and graph.size == size
-            return graph if is_as_given else GraphOperator(graph, edge_weight, size)
-        formats.check_format(graph, edge_weight)
-        formats.check_matrix_size(graph, size)
-        layout, indices, values = formats.stored_arrays(graph)
-        if formats.is_matrix(graph) and (edge_weight is not None or needs_grad(values)):
-            return self.prepare(*formats.read_edges(graph, edge_weight), size)
+        arrays: list[Any]
+        if type(graph) is Tensor and graph.layout == torch.strided:
+            layout: object = torch.strided
+            arrays = [graph]
+        elif isinstance(graph, GraphOperator):
+            is_unchanged = edge_weight is None and graph.size == size
+            return graph if is_unchanged else GraphOperator(graph, edge_weight, size)
+        else:
+            formats.check_format(graph, edge_weight)
+            formats.check_matrix_size(graph, size)
+            layout, arrays, values = formats.stored_arrays(graph)
+            if formats.is_matrix(graph):
+                if edge_weight is not None or needs_grad(values):
+                    return self.prepare(*formats.read_edges(graph, edge_weight), size)
+                arrays = [*arrays, values]
 
-        key = (layout, size, indices[-1].shape, indices[-1].device)
-        entries, shared = self._entries, _shared.get(key)
-        candidates = entries if shared is None or shared in entries else [*entries, shared]
-        entry = next((e for e in candidates if e.holds(key, indices, values)), None)
-        if entry is None:
+        key, entries = (layout, size, arrays[0].shape, arrays[0].device), self._entries
+        for entry in (*entries, _shared.get(key)):
+            if entry and entry.key == key and all(map(same_content, entry.arrays, arrays)):
+                break
+        else:
             entry = _shared[key] = _Entry(key, graph, size)
-        self._entries = [entry, *(e for e in entries if e is not entry)][: self._capacity]
+        if not entries or entry is not entries[0]:
+            self._entries = [entry, *(e for e in entries if e is not entry)][: self._capacity]
         return entry.operator if edge_weight is None else entry.weighted(edge_weight)
 
 

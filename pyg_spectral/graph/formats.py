@@ -9,8 +9,9 @@ from torch import Tensor
 from torch_geometric import EdgeIndex
 from torch_geometric.typing import Adj, OptTensor, SparseTensor
 
-from pyg_spectral.graph.checks import check_edge_shape, check_range, checked_weight
-from pyg_spectral.graph.modes import values_are_readable
+from pyg_spectral._checks import check_edge_shape, check_range, checked_weight
+from pyg_spectral._compat import uncoalesced
+from pyg_spectral._modes import values_are_readable
 
 
 def check_format(graph: object, edge_weight: object) -> None:
@@ -95,9 +96,8 @@ def stored_arrays(graph: Adj) -> tuple[object, list[Tensor], OptTensor]:
         return graph.layout, [plain(graph)], None
     _check_matrix(graph)
     if graph.layout == torch.sparse_coo:
-        # Only a coalesced matrix has `values()`, and `_values()` hides that it needs gradients.
-        values = graph.coalesce().values() if graph.requires_grad else graph._values()
-        indices = graph.coalesce().indices() if graph.requires_grad else graph._indices()
+        # Only a coalesced matrix's values show that they need gradients.
+        indices, values = uncoalesced(graph.coalesce() if graph.requires_grad else graph)
         return graph.layout, [indices], values
     if graph.layout == torch.sparse_csr:
         return graph.layout, [graph.crow_indices(), graph.col_indices()], graph.values()
@@ -121,7 +121,7 @@ def _read_matrix(matrix: Tensor) -> tuple[Tensor, Tensor]:
     _check_matrix(matrix)
     if matrix.layout == torch.sparse_coo:
         # torch builds sparse tensors unchecked, and coalescing could hide a wrong index.
-        check_bounds(matrix._indices().flip(0), (matrix.size(1), matrix.size(0)))
+        check_bounds(uncoalesced(matrix)[0].flip(0), (matrix.size(1), matrix.size(0)))
         matrix = matrix.coalesce()
         return matrix.indices().flip(0), matrix.values()
     if matrix.layout == torch.sparse_csr:

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 from torch_geometric.typing import OptTensor
 
-from pyg_spectral.graph.checks import all_finite, check_device, count_graphs, first_true
-from pyg_spectral.graph.modes import values_are_readable
+from pyg_spectral._checks import all_finite, check_device, count_graphs, first_true
+from pyg_spectral._modes import values_are_readable
 
 DEFAULT_NORMALIZATION = "sym"
 
@@ -58,19 +58,19 @@ def adjacency_entries(
     size: tuple[int, int],
     normalize: bool,
     bipartite: bool,
-    side: int,
+    axis: int,
     loops: bool,
 ) -> Tensor:
-    """Return the entries of A or `D^-1/2 A D^-1/2`, for messages that arrive at `edge_index[side]`.
+    """Return the entries of A or `D^-1/2 A D^-1/2`, for messages that arrive at `edge_index[axis]`.
 
     Degrees sum the arriving weights, as in `gcn_norm`; a bipartite graph's senders have their own.
     """
-    sender, receiver = edge_index[1 - side], edge_index[side]
+    sender, receiver = edge_index[1 - axis], edge_index[axis]
     if not loops:
         weight = weight.masked_fill(sender == receiver, 0)
     if not normalize:
         return weight
-    senders, receivers = size if side == 1 else (size[1], size[0])
+    senders, receivers = size if axis == 1 else (size[1], size[0])
     scale = inverse_root(degree(receiver, weight, max(senders, receivers)))
     sender_scale = inverse_root(degree(sender, weight, senders)) if bipartite else scale
     entries = sender_scale.index_select(0, sender) * weight * scale.index_select(0, receiver)
@@ -101,6 +101,7 @@ def _check_normalized_once(
     once = scale.index_select(0, source) * scale.index_select(0, target)
     if (
         not bool((upward * downward).any())
+        and bool((once[is_link] < 1).any())
         and torch.allclose(weight[is_link], once[is_link], rounding, 0.0)
         and not torch.allclose(entries, weight, rounding, 0.0)
     ):

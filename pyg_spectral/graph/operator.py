@@ -1,42 +1,45 @@
 """The prepared graph."""
 
+import weakref
+from operator import matmul
 from typing import Any, NamedTuple, TypeAlias
 
 import torch
 from torch import Tensor
-from torch.utils.weak import WeakIdKeyDictionary
 from torch_geometric.typing import OptTensor, SparseTensor
 
 from pyg_spectral import kernels
-from pyg_spectral.graph import formats, host
-from pyg_spectral.graph.checks import check_count, checked_weight
-from pyg_spectral.graph.limits import inferred_count
+from pyg_spectral._checks import check_count, checked_weight, inferred_count
+from pyg_spectral._modes import needs_grad, outside_inference_mode
+from pyg_spectral.graph import formats, host, recipes
 from pyg_spectral.graph.matrix import SparseMatrix
-from pyg_spectral.graph.modes import lasting, needs_grad
 from pyg_spectral.graph.normalization import weights_or_ones
 from pyg_spectral.graph.pattern import Pattern, same_content
-from pyg_spectral.graph.recipes import Matrices, Recipe
+from pyg_spectral.graph.recipes import Recipe
 
 _KEPT_MATRICES = 4
+_MATMUL = Tensor.matmul, Tensor.__matmul__, Tensor.__rmatmul__, matmul
 
 
-class _Derived(NamedTuple):
-    key: tuple[Recipe, torch.dtype]
-    inputs: list[OptTensor]
+class _KeptMatrix(NamedTuple):
+    key: tuple[Recipe, torch.dtype, int]
+    inputs: list[OptTensor]  # copies of `lambda_max` and `batch`, if it depends on them
     matrix: SparseMatrix
 
 
-# An operator's state, by its token. That is how a compiled program finds the operator it was given.
-_states = WeakIdKeyDictionary()
+# A compiled program can pass only tensors, so it finds an operator by the id of its `token`.
+_by_token: "weakref.WeakValueDictionary[int, GraphOperator]" = weakref.WeakValueDictionary()
 
 
-class GraphOperator(Matrices[SparseMatrix]):
+class GraphOperator:
     """A graph that is checked and sorted once, and accepted wherever `edge_index` is.
 
     It means what its arguments mean: each layer applies its own normalisation, and the operator
     remembers the result. It copies the graph, so later edits of the arguments do not reach it.
     An `edge_weight` that requires gradients is the exception: that tensor is read on every use.
     Computed weights, a sparse matrix's among them, need a new operator after each update.
+
+    `operator @ x` sums each target's weighted messages; see `utils.spmm`.
 
     Args:
         edge_index: A `[2, E]` tensor, an `EdgeIndex`, or a transposed sparse matrix (torch COO,
@@ -59,7 +62,7 @@ class GraphOperator(Matrices[SparseMatrix]):
     ) -> None:
         if isinstance(edge_index, GraphOperator):
             source = edge_index if edge_weight is None else edge_index.weighted(edge_weight)
-            formats.check_size(source.size, _size(source.size, source.edge_index, num_nodes))
+            formats.check_size(source.size, _size(source.size, source.edge_list, num_nodes))
             self.__dict__.update(source.__dict__)
             return
         formats.check_format(edge_index, edge_weight)
@@ -70,32 +73,46 @@ class GraphOperator(Matrices[SparseMatrix]):
         self._fill(Pattern(edges, size), weight)
 
     def _fill(self, pattern: Pattern, weight: OptTensor) -> None:
-        self._borrows = weight is not None and weight.requires_grad
-        if weight is not None and not self._borrows:
-            with lasting():
+        self._has_learned_weights = weight is not None and weight.requires_grad
+        if weight is not None and not self._has_learned_weights:
+            with outside_inference_mode():
                 weight = weight.clone(memory_format=torch.contiguous_format)
         self.pattern, self._weight = pattern, weight
-        self._derived: list[_Derived] = []
+        self.edge_list = pattern.edge_index  # The kernels trust it, so it is never written to.
+        self._matrices: list[_KeptMatrix] = []
         self._captured: set[SparseMatrix] = set()  # A CUDA graph replays on their memory.
-        state, self.token = dict(self.__dict__), torch.empty(1, device="cpu")
-        _states[self.token] = state
+        self.token = torch.empty(1, device="cpu")
+        _by_token[id(self.token)] = self
 
     @staticmethod
     def find(token: Tensor, edge_index: Tensor, weight: OptTensor) -> "GraphOperator | None":
-        """Return the operator that has this token, if these are its own tensors."""
-        state = _states.get(token)
-        if not state or state["pattern"].edge_index is not edge_index:
+        """Return the operator that has this token, if these are its own edges."""
+        operator = _by_token.get(id(token))
+        if operator is None or operator.edge_list is not edge_index:
             return None
-        operator = object.__new__(GraphOperator)
-        operator.__dict__.update(state, token=token)
         if weight is operator._weight:
             return operator
         return operator._with(None if weight is None else checked_weight(edge_index, weight))
 
+    def __matmul__(self, x: Tensor) -> Tensor:
+        from pyg_spectral.ops.product import spmm  # That module builds on this one.
+
+        return spmm(self, x)
+
+    @classmethod
+    def __torch_function__(
+        cls, function: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        """`torch.compile` sends `operator @ x` here, and swaps the operands on the way."""
+        if function in _MATMUL and torch.compiler.is_compiling():
+            operator, x = args if isinstance(args[0], cls) else args[::-1]
+            return operator.__matmul__(x)
+        return NotImplemented
+
     @property
     def edge_index(self) -> Tensor:
-        """The edges in int32, for reading only; `edges` returns a copy."""
-        return self.pattern.edge_index
+        """A copy of the edges, in int32."""
+        return self.edge_list.clone()
 
     @property
     def size(self) -> tuple[int, int]:
@@ -113,15 +130,15 @@ class GraphOperator(Matrices[SparseMatrix]):
 
     @property
     def num_edges(self) -> int:
-        return self.edge_index.size(1)
+        return self.edge_list.size(1)
 
     @property
     def device(self) -> torch.device:
-        return self.edge_index.device
+        return self.edge_list.device
 
     def edges(self) -> tuple[Tensor, OptTensor]:
         """Return a copy of the graph as `(edge_index, edge_weight)`, in the order given."""
-        edges = self.edge_index
+        edges = self.edge_list
         weight = None if self._weight is None else self._weight.clone()
         return kernels.empty(edges.shape, edges, torch.long).copy_(edges), weight
 
@@ -129,8 +146,8 @@ class GraphOperator(Matrices[SparseMatrix]):
         """Return the operator on `device`. `Data.to` passes `non_blocking`; the copy blocks."""
         if not isinstance(device, torch.device | str | int):
             raise TypeError(f"An operator takes each signal's dtype; pass a device (got {device})")
-        edge_index = self.edge_index.to(device)
-        if edge_index is self.edge_index:
+        edge_index = self.edge_list.to(device)
+        if edge_index is self.edge_list:
             return self
         weight = None if self._weight is None else self._weight.to(device)
         return GraphOperator(edge_index, weight, self.size)
@@ -143,8 +160,8 @@ class GraphOperator(Matrices[SparseMatrix]):
             raise ValueError(
                 "This GraphOperator holds its own weights, so 'edge_weight' must be None"
             )
-        formats.check_format(self.edge_index, edge_weight)
-        return checked_weight(self.edge_index, edge_weight)
+        formats.check_format(self.edge_list, edge_weight)
+        return checked_weight(self.edge_list, edge_weight)
 
     def weighted(self, edge_weight: Tensor) -> "GraphOperator":
         """Return this unweighted graph with weights, without sorting it again."""
@@ -155,31 +172,25 @@ class GraphOperator(Matrices[SparseMatrix]):
         operator._fill(self.pattern, weight)
         return operator
 
-    def has_weights(self, edge_weight: OptTensor) -> bool:
-        return same_content(self._weight, edge_weight)
-
     def weights(self, dtype: torch.dtype | None = None) -> Tensor:
         """Return the weights, or ones, for reading only. The default dtype loses no precision."""
         weight = self._weight
-        if weight is not None and self._borrows:
-            checked_weight(self.edge_index, weight)
+        if weight is not None and self._has_learned_weights:
+            checked_weight(self.edge_list, weight)
         if dtype is None:
             given = torch.get_default_dtype() if weight is None else weight.dtype
             dtype = torch.promote_types(given, torch.float32)
-        return weights_or_ones(self.edge_index, weight, dtype)
+        return weights_or_ones(self.edge_list, weight, dtype)
 
     def check_undirected(self, purpose: str) -> None:
         def build() -> bool:
-            edges, weight = self.edge_index, self.weights().detach()
+            edges, weight = self.edge_list, self.weights().detach()
             matrix = host.to_scipy(edges, weight, self.num_nodes)
             matrix.eliminate_zeros()
             return host.is_symmetric(matrix, tolerance=1e-5)
 
-        if not self.adjacency(torch.float32).remember("is_undirected", build):
-            raise ValueError(
-                f"{purpose} needs an undirected graph, with equal weights both ways; see "
-                "torch_geometric.utils.to_undirected"
-            )
+        if not self.matrix(recipes.adjacency(), torch.float32).remember("is_undirected", build):
+            raise directed_graph_error(purpose)
 
     def check_two_way(self) -> None:
         if self.pattern.is_one_way():
@@ -188,37 +199,44 @@ class GraphOperator(Matrices[SparseMatrix]):
                 "the graph with pyg_spectral.transforms.BipartiteAdjacency, or mirror the edges"
             )
 
-    def entries(self, recipe: Recipe, dtype: torch.dtype, *inputs: OptTensor) -> Tensor:
-        return self.derive(recipe, dtype, *inputs).values
+    def entries(self, recipe: Recipe, dtype: torch.dtype) -> Tensor:
+        return self.matrix(recipe, dtype).values
 
-    def matrix_of(self, values: Tensor, side: int) -> SparseMatrix:
+    def matrix_of(self, values: Tensor, axis: int) -> SparseMatrix:
         """Return the matrix of a value for each edge, and then perhaps for the diagonal."""
-        pattern = self.pattern if len(values) == self.num_edges else self.pattern.with_diagonal()
-        return SparseMatrix(pattern, values, side)
+        has_diagonal = values.size(0) != self.edge_list.size(1)
+        pattern = self.pattern.with_diagonal() if has_diagonal else self.pattern
+        return SparseMatrix(pattern, values, axis)
 
-    def derive(self, recipe: Recipe, dtype: torch.dtype, *inputs: OptTensor) -> SparseMatrix:
+    def matrix(
+        self,
+        recipe: Recipe,
+        dtype: torch.dtype,
+        lambda_max: OptTensor = None,
+        batch: OptTensor = None,
+    ) -> SparseMatrix:
         """Build a matrix, or reuse the one that was built from equal constants."""
+        inputs = [] if lambda_max is None and batch is None else [lambda_max, batch]
+        if self._has_learned_weights or (inputs and needs_grad(lambda_max)):
+            return self._build(recipe, dtype, inputs)
+        key = recipe, dtype, len(inputs)
+        for kept in tuple(self._matrices):
+            if kept.key == key and all(map(same_content, kept.inputs, inputs)):
+                if self.edge_list.is_cuda and torch.cuda.is_current_stream_capturing():
+                    self._captured.add(kept.matrix)
+                return kept.matrix
+        with outside_inference_mode():
+            copies = [tensor if tensor is None else tensor.clone() for tensor in inputs]
+            kept = _KeptMatrix(key, copies, self._build(recipe, dtype, inputs))
+        self._matrices[:] = [kept, *self._matrices[: _KEPT_MATRICES - 1]]
+        return kept.matrix
 
-        def build() -> SparseMatrix:
-            values = recipe.entries(self.edge_index, self.weights(dtype), self.size, *inputs)
-            return self.matrix_of(values, recipe.side)
-
-        if self._borrows or needs_grad(*inputs):
-            return build()
-        for known in list(self._derived):
-            if known.key == (recipe, dtype) and all(map(same_content, known.inputs, inputs)):
-                if self.edge_index.is_cuda and torch.cuda.is_current_stream_capturing():
-                    self._captured.add(known.matrix)
-                return known.matrix
-        with lasting():
-            new = _Derived(
-                (recipe, dtype), [t if t is None else t.clone() for t in inputs], build()
-            )
-        self._derived[:] = [new, *self._derived[: _KEPT_MATRICES - 1]]
-        return new.matrix
+    def _build(self, recipe: Recipe, dtype: torch.dtype, inputs: list[OptTensor]) -> SparseMatrix:
+        values = recipe.entries(self.edge_list, self.weights(dtype), self.size, *inputs)
+        return self.matrix_of(values, recipe.axis)
 
     def __getstate__(self) -> dict[str, Any]:
-        edge_index = self.edge_index
+        edge_index = self.edge_list
         return {"edge_index": edge_index, "edge_weight": self._weight, "num_nodes": self.size}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -233,6 +251,13 @@ class GraphOperator(Matrices[SparseMatrix]):
 Graph: TypeAlias = "Tensor | SparseTensor | GraphOperator"
 
 torch.serialization.add_safe_globals([GraphOperator])
+
+
+def directed_graph_error(purpose: str) -> ValueError:
+    return ValueError(
+        f"{purpose} needs an undirected graph, with equal weights both ways; see "
+        "torch_geometric.utils.to_undirected"
+    )
 
 
 def _size(

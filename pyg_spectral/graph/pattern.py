@@ -4,10 +4,9 @@ import torch
 from torch import Tensor
 
 from pyg_spectral import kernels
-from pyg_spectral.graph.checks import check_count, check_range
+from pyg_spectral._checks import check_count, check_range
+from pyg_spectral._modes import outside_inference_mode
 from pyg_spectral.graph.formats import check_bounds
-from pyg_spectral.graph.limits import check_nodes
-from pyg_spectral.graph.modes import lasting
 from pyg_spectral.graph.normalization import with_loops
 from pyg_spectral.kernels import Rows
 
@@ -32,19 +31,18 @@ class Pattern:
     """A private, bounds-checked list of edges. The kernels see no other indices.
 
     `size` counts the sources and the targets. Each sorted form is made on first use.
-    A pattern that `is_checked` already serves one training step, and never waits for a device.
+    With `is_checked` the caller vouches for the bounds, and no device is synchronised.
     """
 
-    _may_wait = True
+    _may_synchronise = True
 
     def __init__(self, edge_index: Tensor, size: tuple[int, int], is_checked: bool = False) -> None:
         size = check_count(size[0], "num_nodes"), check_count(size[1], "num_nodes")
         check_count(edge_index.size(1), "the number of edges")
-        check_nodes(max(size), edge_index.device)
-        self._may_wait = not is_checked or kernels.is_on_host(edge_index)
-        if self._may_wait:
+        self._may_synchronise = not is_checked or kernels.is_on_host(edge_index)
+        if self._may_synchronise:
             check_bounds(edge_index, size, always=True)
-        with lasting():
+        with outside_inference_mode():
             own = kernels.empty(edge_index.shape, edge_index, torch.int32).copy_(edge_index)
         self._fill(own, size)
 
@@ -54,44 +52,44 @@ class Pattern:
         self._with_diagonal: Pattern | None = None
         self._is_one_way: bool | None = None
 
-    def select(self, side: int, rows: Tensor, values: Tensor) -> tuple["Pattern", Tensor]:
+    def select(self, axis: int, rows: Tensor, values: Tensor) -> tuple["Pattern", Tensor]:
         """Return the pattern whose targets are some distinct rows, and its sorted values."""
-        check_range(rows, self.size[side], "rows")
-        offsets, columns, _, longest = self.rows(side)
+        check_range(rows, self.size[axis], "rows")
+        offsets, columns, _, longest = self.rows(axis)
         offsets, places, values = kernels.backend(values).select_rows(
             offsets, columns, values, rows
         )
         part = object.__new__(Pattern)
-        part._fill(places, (self.size[1 - side], len(rows)))
+        part._fill(places, (self.size[1 - axis], len(rows)))
         part._rows[1] = Rows(offsets, places[0], None, longest)
         return part, values
 
     def is_one_way(self) -> bool:
         """Tell whether there are edges, but no node that both sends and receives."""
         if self._is_one_way is None:
-            sends, receives = (self.rows(side).offsets.diff() > 0 for side in (0, 1))
+            sends, receives = (self.rows(axis).offsets.diff() > 0 for axis in (0, 1))
             self._is_one_way = bool(sends.any() and not (sends & receives).any())
         return self._is_one_way
 
-    def rows(self, side: int) -> Rows:
-        """Return the entries grouped by source (`side` 0) or by target (1)."""
-        if side not in self._rows:
-            keys, others = self.edge_index.unbind()[:: -1 if side else 1]
-            with lasting():
+    def rows(self, axis: int) -> Rows:
+        """Return the entries grouped by source (`axis` 0) or by target (1)."""
+        if axis not in self._rows:
+            keys, others = self.edge_index.unbind()[:: -1 if axis else 1]
+            with outside_inference_mode():
                 offsets, columns, order = kernels.backend(keys).compress(
-                    keys, others, self.size[side]
+                    keys, others, self.size[axis]
                 )
             # Only the device's kernels ask how long rows are.
-            measures = self._may_wait and len(keys) > 0 and not kernels.is_on_host(keys)
-            longest = int(offsets.diff().max()) if measures else len(keys)
+            is_measured = self._may_synchronise and len(keys) > 0 and not kernels.is_on_host(keys)
+            longest = int(offsets.diff().max()) if is_measured else len(keys)
             rows = Rows(offsets, columns, order, longest)
-            twin = self._rows.get(1 - side) if is_worth_sharing(keys) else None
+            twin = self._rows.get(1 - axis) if is_worth_sharing(keys) else None
             if twin and all(map(same_content, twin[:2], rows[:2])):  # symmetric: keep one copy
                 kept = rows if order is None else twin  # Sorted columns are the edges' own memory.
-                self._rows[1 - side] = kept._replace(order=twin.order)
+                self._rows[1 - axis] = kept._replace(order=twin.order)
                 rows = kept._replace(order=order)
-            self._rows[side] = rows
-        return self._rows[side]
+            self._rows[axis] = rows
+        return self._rows[axis]
 
     def with_diagonal(self) -> "Pattern":
         """Return this pattern followed by one entry for each place on the diagonal."""

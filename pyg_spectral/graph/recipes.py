@@ -1,14 +1,14 @@
 """The matrices that a graph gives, each named by a few constants."""
 
 from collections.abc import Callable
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch_geometric.typing import OptTensor
 
-from pyg_spectral.graph.checks import count_graphs
-from pyg_spectral.graph.modes import is_eager
+from pyg_spectral._checks import count_graphs
+from pyg_spectral._modes import is_eager
 from pyg_spectral.graph.normalization import (
     adjacency_entries,
     degree,
@@ -16,60 +16,52 @@ from pyg_spectral.graph.normalization import (
     rescaled_entries,
 )
 
-_Matrix = TypeVar("_Matrix")
-Size = tuple[int, int]
+Size = tuple[int, int]  # sources and targets
+AXIS_OF_FLOW = {"source_to_target": 1, "target_to_source": 0}  # where messages arrive
 
 
 class Recipe(NamedTuple):
-    """How to compute a value for each edge, and then perhaps one for each place on the diagonal."""
+    """How to compute a value for each edge, and then perhaps one for each place on the diagonal.
+
+    Exported programs hold these fields as text, so a recipe's name and options never change.
+    """
 
     name: str
-    side: int  # The rows are the targets, or the sources for 0.
+    axis: int  # the row of `edge_index` that gives the matrix's rows: 1 sums at the targets
     options: tuple[Any, ...] = ()
 
     def entries(self, edges: Tensor, weight: Tensor, size: Size, *inputs: OptTensor) -> Tensor:
         return _ENTRIES[self.name](edges, weight, size, *self.options, *inputs)
 
 
-def adjacency_recipe(normalize: bool, bipartite: bool, side: int, loops: bool) -> Recipe:
-    return Recipe("adjacency", side, (bool(normalize), bool(bipartite), side, loops))
+def adjacency(
+    normalize: bool = False, bipartite: bool = False, axis: int = 1, keeps_loops: bool = True
+) -> Recipe:
+    """A, or `D^-1/2 A D^-1/2`."""
+    return Recipe("adjacency", axis, (bool(normalize), bool(bipartite), axis, keeps_loops))
 
 
-class Matrices(Generic[_Matrix]):
-    """What a prepared graph and a traced one both offer."""
+def averaging() -> Recipe:
+    """A, with each row divided by its number of entries."""
+    return Recipe("averaging", 1)
 
-    def derive(self, recipe: Recipe, dtype: torch.dtype, *inputs: OptTensor) -> _Matrix:
-        raise NotImplementedError
 
-    def adjacency(self, dtype: torch.dtype, side: int = 1) -> _Matrix:
-        """Return the matrix that sums messages at the targets, or at the sources for `side` 0."""
-        return self.derive(adjacency_recipe(False, False, side, True), dtype)
+def laplacian(normalization: str | None) -> Recipe:
+    return Recipe("laplacian", 1, (normalization,))
 
-    def averaging(self, dtype: torch.dtype) -> _Matrix:
-        """Return the matrix that averages messages at the targets."""
-        return self.derive(Recipe("averaging", 1), dtype)
 
-    def laplacian(self, dtype: torch.dtype, normalization: str | None) -> _Matrix:
-        """Return the matrix that passes messages weighted by L."""
-        return self.derive(Recipe("laplacian", 1, (normalization,)), dtype)
+def shifted_laplacian(add_self_loops: bool, flow: str) -> Recipe:
+    """The normalised `L - I`."""
+    return Recipe("shifted", AXIS_OF_FLOW[flow], (add_self_loops,))
 
-    def shifted_laplacian(self, dtype: torch.dtype, add_self_loops: bool) -> _Matrix:
-        """Return the matrix that passes messages weighted by the normalised `L - I`."""
-        return self.derive(Recipe("shifted", 1, (add_self_loops,)), dtype)
 
-    def rescaled_laplacian(
-        self,
-        dtype: torch.dtype,
-        normalization: str | None,
-        lambda_max: OptTensor = None,
-        batch: OptTensor = None,
-    ) -> _Matrix:
-        """Return the matrix that passes messages weighted by `2 L / lambda_max - I`."""
-        return self.derive(Recipe("rescaled", 1, (normalization,)), dtype, lambda_max, batch)
+def rescaled_laplacian(normalization: str | None, flow: str = "source_to_target") -> Recipe:
+    """`2 L / lambda_max - I`. Its inputs are `lambda_max` and `batch`."""
+    return Recipe("rescaled", AXIS_OF_FLOW[flow], (normalization,))
 
 
 def _averaging(edges: Tensor, weight: Tensor, size: Size) -> Tensor:
-    return weight / degree(edges[1], weight, size[1]).index_select(0, edges[1])
+    return weight / degree(edges[1], torch.ones_like(weight), size[1]).index_select(0, edges[1])
 
 
 def _laplacian(edges: Tensor, weight: Tensor, size: Size, normalization: str | None) -> Tensor:
@@ -86,8 +78,8 @@ def _rescaled(
     weight: Tensor,
     size: Size,
     normalization: str | None,
-    lambda_max: OptTensor,
-    batch: OptTensor,
+    lambda_max: OptTensor = None,
+    batch: OptTensor = None,
 ) -> Tensor:
     entries, diagonal = laplacian_entries(edges, weight, size[0], normalization)
     if is_eager() and normalization and lambda_max is None and not (entries > 0).any():

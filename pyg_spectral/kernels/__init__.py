@@ -1,7 +1,8 @@
 """The primitives that have one body per device. They know neither autograd nor PyG.
 
 `portable` states what each primitive does; `cpu` and `gpu` have the same functions, tuned. Signals
-are `[B, N, C]` blocks and indices are int32. Nothing here checks an index: `graph` has done that.
+are `[B, N, C]` blocks, and for `product` also `[N, C]`. Indices are int32, and nothing here checks
+them: `graph` has done that.
 """
 
 from pyg_spectral.kernels.memory import empty

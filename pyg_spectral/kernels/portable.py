@@ -66,7 +66,7 @@ def product(
     rows: Rows, values: Tensor, x: Tensor, out: Tensor, scale: float, addends: Sequence[Addend]
 ) -> None:
     """Write `scale * A @ x` plus up to two addends to `out`, which may be an addend but not `x`."""
-    table = x.transpose(0, 1).contiguous()
+    table = x.movedim(-2, 0).contiguous()
     table = torch.view_as_real(table.resolve_conj()) if x.is_complex() else table
     total = F.embedding_bag(
         rows.columns,
@@ -76,7 +76,7 @@ def product(
         per_sample_weights=values,
         include_last_offset=True,
     ).unflatten(1, table.shape[1:])
-    total = (torch.view_as_complex(total) if x.is_complex() else total).transpose(0, 1).mul_(scale)
+    total = (torch.view_as_complex(total) if x.is_complex() else total).movedim(0, -2).mul_(scale)
     for coefficient, signal in addends:
         total.add_(signal, alpha=coefficient)
     out.copy_(total)

@@ -33,16 +33,17 @@ def set_backend(name: str) -> None:
 
 
 def is_on_host(tensor: Tensor) -> bool:
-    """Tell whether reading a tensor's values stalls nothing.
+    """Tell whether a tensor's values can be read without synchronising a device.
 
-    Under another back end than its own the CPU counts as a device, so a device's routes can run.
+    Under another back end than its own the CPU counts as a device, so that tests can take
+    a GPU's code paths.
     """
     return tensor.is_cpu and _cpu_is_host
 
 
 def backend(tensor: Tensor) -> ModuleType:
     """Return the primitives that serve this tensor's device and dtype."""
-    if is_on_host(tensor):
+    if tensor.is_cpu and _cpu_is_host:
         return cpu if tensor.dtype in _CPU_DTYPES else portable
     if _gpu is not None and (tensor.is_cuda or tensor.is_cpu) and not tensor.is_complex():
         return _gpu

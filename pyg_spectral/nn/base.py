@@ -2,6 +2,8 @@
 
 # No `__all__` here or in a layer's module: PyG's generated code star-imports them.
 
+import contextlib
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -11,20 +13,15 @@ from torch_geometric.nn.aggr import SumAggregation
 from torch_geometric.typing import Adj, OptTensor
 from torch_geometric.utils import spmm
 
-from pyg_spectral.graph import GraphCache, GraphOperator, Operator, formats
-from pyg_spectral.graph.lookup import prepare
-from pyg_spectral.graph.modes import kernels_are_usable
+from pyg_spectral._compat import MESSAGE_HOOKS, has_hooks
+from pyg_spectral._modes import needs_torch_operators
+from pyg_spectral.graph import GraphCache, GraphOperator, formats
 
 _STEPS = ("message", "aggregate", "message_and_aggregate", "update")
 _STOCK_MODULES = ("pyg_spectral.nn.", MessagePassing.__module__)
-_HOOKS = tuple(
-    f"_{step}_forward_{when}hooks"
-    for step in ("propagate", "message", "aggregate", "message_and_aggregate")
-    for when in ("pre_", "")
-)
 
 
-class SignalLayer(torch.nn.Module):
+class SignalLayer:
     """Returns contiguous tensors, as PyG's layers do, so that `view` works on them."""
 
     # `ChebNet` sets this on its own layers, which pass node-major signals on without a copy.
@@ -40,47 +37,52 @@ class KernelMessagePassing(SignalLayer, MessagePassing):
     node_dim: int
     __jit_ignored_attributes__ = ["_graphs"]  # noqa: RUF012
     _kernel_aggregations: tuple[type, ...] = (SumAggregation,)
+    _stock_propagate = MessagePassing.propagate  # or the version that PyG generated for the class
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         # PyG stores generated code on a class when it is first instantiated. A subclass that
         # inherited it would take it for the original, and so ignore explainer masks.
-        if cls._has_stock_propagate():
-            cls.propagate = MessagePassing.propagate
+        if cls.propagate is cls._stock_propagate:
+            cls.propagate = cls._stock_propagate = MessagePassing.propagate
 
     def __init__(self, **kwargs: Any) -> None:
         kwargs.setdefault("aggr", "add")
-        MessagePassing.__init__(self, **kwargs)  # past the layer of PyG's that a drop-in extends
+        with self._generating_propagate():
+            MessagePassing.__init__(self, **kwargs)  # past the PyG layer that a drop-in extends
         self._graphs = GraphCache()
 
-    @classmethod
-    def _has_stock_propagate(cls) -> bool:
-        # PyG's generated `propagate` is known by the class that is generated beside it.
-        stock = cls.propagate is MessagePassing.propagate
-        return stock or "CollectArgs" in cls.propagate.__globals__
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        with self._generating_propagate():
+            super().__setstate__(state)
 
-    def _is_overridden(self, step: str) -> bool:
-        owner = getattr(getattr(type(self), step), "__module__", None) or ""
-        return step in self.__dict__ or not owner.startswith(_STOCK_MODULES)
+    @classmethod
+    @contextlib.contextmanager
+    def _generating_propagate(cls) -> Iterator[None]:
+        """Tell the `propagate` that PyG generates in this block from one that a user wrote."""
+        is_stock = cls.propagate is cls._stock_propagate
+        yield
+        if is_stock:
+            cls._stock_propagate = cls.propagate
+
+    def _overrides(self, *steps: str) -> bool:
+        for step in steps:
+            module = getattr(getattr(type(self), step), "__module__", None) or ""
+            if step in self.__dict__ or not module.startswith(_STOCK_MODULES):
+                return True
+        return False
 
     def _uses_kernels(self, x: Tensor) -> bool:
         return (
-            kernels_are_usable()
-            and self.fuse
+            self.fuse
             and type(self.aggr_module) in self._kernel_aggregations
             and not self.explain
             and self.decomposed_layers == 1
             and self.node_dim in (-2, x.dim() - 2)
-            and not any(getattr(self, hooks) for hooks in _HOOKS)
-            and not any(map(self._is_overridden, _STEPS))
-            and self._has_stock_propagate()
+            and type(self).propagate is type(self)._stock_propagate
+            and not (has_hooks(self, MESSAGE_HOOKS) or self._overrides(*_STEPS))
+            and not needs_torch_operators()
         )
-
-    def _prepare(
-        self, x: Tensor, graph: Any, edge_weight: OptTensor, size: tuple[int, int]
-    ) -> Operator:
-        """Return the graph as the kernels take it."""
-        return prepare(self._graphs, x, graph, edge_weight, size)
 
     def _edges(
         self, graph: Adj, edge_weight: OptTensor, size: tuple[int, int]

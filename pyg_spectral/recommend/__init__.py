@@ -6,9 +6,9 @@ from pyg_spectral.recommend.data.interactions import Interactions
 from pyg_spectral.recommend.data.item_lists import read_item_lists
 from pyg_spectral.recommend.evaluation import evaluate
 from pyg_spectral.recommend.filtering.graph_filter import GraphFilterCF
+from pyg_spectral.recommend.ranking import top_k
 from pyg_spectral.recommend.serving import Recommender
 from pyg_spectral.recommend.training import TripleSampler, fit, triple_loss
-from pyg_spectral.utils.ranking import top_k
 
 __all__ = [
     "GraphFilterCF",

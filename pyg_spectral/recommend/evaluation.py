@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch_geometric import metrics
 
-from pyg_spectral.graph.checks import check_count
+from pyg_spectral._checks import check_count
 from pyg_spectral.recommend.data.interactions import Interactions, as_interactions
 from pyg_spectral.recommend.data.matching import count_among, pairs_in
 from pyg_spectral.recommend.fitted import check_no_leak, fitted_data

@@ -7,13 +7,13 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch_geometric.typing import OptTensor
 
+from pyg_spectral.builders.bipartite import bipartite_adjacency
 from pyg_spectral.graph import GraphOperator
 from pyg_spectral.nn.models.base import evaluating
+from pyg_spectral.ops.top_k import top_k
 from pyg_spectral.recommend.data.interactions import Interactions
 from pyg_spectral.recommend.filtering.item_filter import ItemFilter
 from pyg_spectral.recommend.fitted import check_same_ids, fitted_data
-from pyg_spectral.utils.bipartite import bipartite_adjacency
-from pyg_spectral.utils.ranking import top_k
 
 
 def graph_for(model: Any, train: Interactions) -> GraphOperator:

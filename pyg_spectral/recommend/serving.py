@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import torch
 from torch import Tensor
 
-from pyg_spectral.graph.checks import check_count
+from pyg_spectral._checks import check_count
 from pyg_spectral.recommend import storage
 from pyg_spectral.recommend.data.ids import RawId
 from pyg_spectral.recommend.data.interactions import Interactions, as_interactions

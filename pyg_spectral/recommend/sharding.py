@@ -3,12 +3,13 @@
 from collections.abc import Callable
 from typing import Any
 
+import torch
 from torch import Tensor
 from torch_geometric.typing import OptTensor
 
+from pyg_spectral._distributed import Processes
 from pyg_spectral.graph import GraphOperator
 from pyg_spectral.nn.models.base import evaluating
-from pyg_spectral.ranks import ALONE, Ranks
 from pyg_spectral.recommend.data.interactions import Interactions
 from pyg_spectral.recommend.scoring import Embeddings, Scorer, graph_for, scorer_of
 
@@ -19,7 +20,7 @@ class ShardedEmbeddings(Embeddings):
     def __init__(self, model: Any, train: Interactions, graph: GraphOperator) -> None:
         with evaluating(model):
             super().__init__(train, model.own_columns(graph))
-        self._processes, self._width = model.ranks, model.embedding_dim
+        self._processes, self._width = model.processes, model.embedding_dim
         self._items = self._processes.joined(self._items, self._width, 1)
 
     def _user_rows(self, users: Tensor) -> Tensor:
@@ -28,7 +29,7 @@ class ShardedEmbeddings(Embeddings):
 
 def process_group_of(model: Any) -> Any:
     """Return the process group that a model is sharded over, or None."""
-    return getattr(model, "ranks", ALONE).group
+    return Processes.of(model).group
 
 
 def scorer_in(
@@ -47,4 +48,13 @@ def share_users(
     best_items: Callable[[Tensor, OptTensor], tuple[Tensor, Tensor]],
 ) -> tuple[Tensor, Tensor]:
     """Let each process find its share of the users' best items, and give all of them all lists."""
-    return Ranks(group).by_users(users, exclude, lambda share, seen: best_items(users[share], seen))
+    processes = Processes(group)
+    if processes.size == 1:
+        return best_items(users, exclude)
+    processes.check_same({"users": hash(tuple(users.tolist()))})
+    own = processes.share(len(users))
+    if exclude is not None:
+        places, items = exclude[:, (exclude[0] >= own.start) & (exclude[0] < own.stop)]
+        exclude = torch.stack([places - own.start, items])
+    scores, items = best_items(users[own], exclude)
+    return processes.joined(scores, len(users), 0), processes.joined(items, len(users), 0)

@@ -6,10 +6,10 @@ import torch
 from torch import Tensor
 from torch_geometric.typing import OptTensor
 
+from pyg_spectral.ops.top_k import top_k
 from pyg_spectral.recommend.data.interactions import Interactions
 from pyg_spectral.recommend.scoring import Scorer, item_degrees, one_row
 from pyg_spectral.recommend.sharding import share_users
-from pyg_spectral.utils.ranking import top_k
 
 
 class TopItems:

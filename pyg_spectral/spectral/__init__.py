@@ -1,1 +1,1 @@
-"""Polynomials of a sparse matrix, and what is known of its spectrum."""
+"""Laplacians, their eigenvalues and eigenvectors, and filters of the spectrum."""

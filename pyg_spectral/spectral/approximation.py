@@ -10,10 +10,10 @@ import torch
 from numpy.polynomial.chebyshev import chebval
 from torch import Tensor
 
+from pyg_spectral._checks import check_count
 from pyg_spectral.graph import host
-from pyg_spectral.graph.checks import check_count
-from pyg_spectral.spectral.chebyshev import chebyshev_values
-from pyg_spectral.spectral.series import chebyshev_nodes, fit_series
+from pyg_spectral.ops.eigenbasis import chebyshev_values
+from pyg_spectral.spectral.chebyshev import chebyshev_nodes, fit_series
 
 Response: TypeAlias = Callable[[Tensor], Tensor]
 
@@ -122,7 +122,7 @@ def _enough_terms(response: Response, bound: float, jackson: bool, like: Tensor)
         series = host.to_array(_series(response, K, bound, jackson, like, torch.float64))
         if abs(chebval(points.numpy(), series.T) - wanted).max() <= _TOLERANCE * abs(wanted).max():
             return K
-        K = K + 1 if K == _MAX_TERMS else min(3 * K // 2, _MAX_TERMS)
+        K = K + 1 if K == _MAX_TERMS else min(2 * K, _MAX_TERMS)
     raise ValueError(
         f"{_MAX_TERMS:,} terms cannot follow this response to {_TOLERANCE:.1%} of its largest "
         "gain: it has a jump, or is too sharp. Pass 'K' for a rougher filter, with jackson=True "

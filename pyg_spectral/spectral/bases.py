@@ -5,7 +5,7 @@ import torch
 from scipy.special import binom, eval_jacobi
 from torch import Tensor
 
-from pyg_spectral.spectral.series import chebyshev_nodes, fit_series
+from pyg_spectral.spectral.chebyshev import chebyshev_nodes, fit_series
 
 BASES = ("chebyshev", "interpolation", "monomial", "bernstein", "jacobi")
 

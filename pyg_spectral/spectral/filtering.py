@@ -7,14 +7,14 @@ import torch
 from torch import Tensor
 from torch_geometric.typing import OptTensor
 
-from pyg_spectral.graph import Graph, GraphOperator, SparseMatrix
-from pyg_spectral.graph.checks import first_true
-from pyg_spectral.graph.lookup import operator_for
-from pyg_spectral.graph.modes import widened, working_dtype
+from pyg_spectral._checks import first_true
+from pyg_spectral._modes import at_least_float32, working_dtype
+from pyg_spectral.graph import Graph, GraphOperator, SparseMatrix, recipes
 from pyg_spectral.graph.normalization import DEFAULT_NORMALIZATION, check_normalization, degree
+from pyg_spectral.ops.lookup import operator_for
+from pyg_spectral.ops.recurrence import polynomial_sum, polynomial_terms, recur
+from pyg_spectral.ops.series import chebyshev_series
 from pyg_spectral.spectral.approximation import Response, approximate, inverse_energy
-from pyg_spectral.spectral.chebyshev import chebyshev_sum, chebyshev_terms, recur
-from pyg_spectral.spectral.series import chebyshev_series
 
 _PROBE_TERMS = 60
 
@@ -54,12 +54,12 @@ def spectral_filter(
     """
     graph, bound = _prepare(x, edge_index, edge_weight, normalization, lambda_max)
     with torch.autocast(x.device.type, enabled=False):
-        series = approximate(response, K, bound, jackson, widened(x).real)
+        series = approximate(response, K, bound, jackson, at_least_float32(x).real)
         signal = x.to(torch.promote_types(x.dtype, series.dtype))
         matrix = _rescaled(graph, series.dtype, normalization, bound, series.size(-1))
         if series.dim() == 1:
             return chebyshev_series(matrix, signal, series).to(x.dtype).contiguous()
-        terms = chebyshev_terms(matrix, signal, series.size(1), by_term=True).movedim(-2, 0)
+        terms = polynomial_terms(matrix, signal, series.size(1), by_term=True).movedim(-2, 0)
         return torch.tensordot(series.to(terms.dtype), terms, 1).to(x.dtype)
 
 
@@ -81,7 +81,7 @@ def inverse_spectral_filter(
     gives the signal that fits them best in least squares.
     """
     graph, bound = _prepare(coefficients, edge_index, edge_weight, normalization, lambda_max)
-    parts = widened(coefficients)
+    parts = at_least_float32(coefficients)
     with torch.autocast(parts.device.type, enabled=False):
         series = approximate(response, K, bound, jackson, parts.real)
         if series.dim() == 1:
@@ -97,7 +97,7 @@ def inverse_spectral_filter(
             parts = parts.to(torch.promote_types(parts.dtype, torch.float64))
         terms = torch.tensordot(series.t().to(parts.dtype), parts, 1).movedim(0, -2)
     matrix = _rescaled(graph, working_dtype(parts), normalization, bound, series.size(1))
-    out = chebyshev_series(matrix, chebyshev_sum(matrix, terms), inverse.to(matrix.values))
+    out = chebyshev_series(matrix, polynomial_sum(matrix, terms), inverse.to(matrix.values))
     return out.to(coefficients.dtype).contiguous()
 
 
@@ -133,9 +133,9 @@ def _safe_bound(graph: GraphOperator, normalization: str | None) -> float:
         if weight.min() < 0:
             edge = first_true(weight < 0)
             raise ValueError(f"Edge {edge} has a negative weight; filters take none")
-        return float(degree(graph.edge_index[0], weight, graph.num_nodes).max())
+        return float(degree(graph.edge_list[0], weight, graph.num_nodes).max())
 
-    largest = graph.adjacency(torch.float32).remember("largest degree", largest_degree)
+    largest = graph.matrix(recipes.adjacency(), torch.float32).remember("degree", largest_degree)
     return 2.0 if normalization else 2 * largest or 2.0
 
 
@@ -145,18 +145,20 @@ def _rescaled(
     """Return `2 L / bound - I`, if K Chebyshev terms of it stay bounded."""
     lambda_max = torch.tensor(bound, dtype=dtype)
     if bound < _safe_bound(graph, normalization):
-        symmetric = graph.rescaled_laplacian(dtype, normalization and "sym", lambda_max)
+        symmetric = graph.matrix(
+            recipes.rescaled_laplacian(normalization and "sym"), dtype, lambda_max
+        )
         count = max(K, _PROBE_TERMS)
         if symmetric.remember(("explodes", count), lambda: _explodes(symmetric, count)):
             raise ValueError(
                 f"'lambda_max' is {bound}, below the largest eigenvalue; see utils.lambda_max"
             )
-    return graph.rescaled_laplacian(dtype, normalization, lambda_max)
+    return graph.matrix(recipes.rescaled_laplacian(normalization), dtype, lambda_max)
 
 
 @torch.no_grad()
 def _explodes(matrix: SparseMatrix, K: int) -> bool:
     """Tell whether a high Chebyshev term enlarges a signal, as it can only beyond [-1, 1]."""
-    probe = torch.randn(1, matrix.num_rows, 1, generator=torch.Generator().manual_seed(0))
-    *_, term = recur([matrix], probe.to(matrix.values), K)
+    probe = torch.randn(matrix.num_rows, 1, generator=torch.Generator().manual_seed(0))
+    *_, term = recur([matrix.step] * (K - 1), probe.to(matrix.values))
     return not term.norm().item() <= 1.1 * probe.norm().item()

@@ -1,15 +1,12 @@
 """The Laplacian's eigenvectors, and filtering in that basis."""
 
-import math
-
 from torch import Tensor
 from torch_geometric.typing import OptTensor
 
+from pyg_spectral._checks import check_channels, check_count, check_signal
 from pyg_spectral.graph import Graph, GraphOperator
-from pyg_spectral.graph.blocks import is_node_major
-from pyg_spectral.graph.checks import check_channels, check_count, check_signal
 from pyg_spectral.graph.normalization import DEFAULT_NORMALIZATION, check_symmetric_normalization
-from pyg_spectral.spectral.dense import matmul
+from pyg_spectral.ops.eigenbasis import filter_in_basis
 from pyg_spectral.spectral.eigen import MAX_DENSE_NODES, lowest_eigenpairs
 from pyg_spectral.spectral.laplacian import host_laplacian
 
@@ -69,24 +66,7 @@ def fourier_filter(eigenvectors: Tensor, x: Tensor, response: Tensor) -> Tensor:
     """Mix a signal's channels by one `[in, out]` matrix of `response` for each frequency."""
     _check_rows(x, eigenvectors.size(0), "nodes")
     check_channels(x, response.size(1))
-    mixed = matmul(on_nodes(eigenvectors.t(), as_rows(x)), response)
-    return as_signal(on_nodes(eigenvectors, mixed), x)
-
-
-def as_rows(x: Tensor) -> Tensor:
-    """Turn `[..., N, C]` into `[N, B, C]`."""
-    return x.movedim(-2, 0).reshape(x.size(-2), math.prod(x.shape[:-2]), x.size(-1))
-
-
-def as_signal(rows: Tensor, like: Tensor) -> Tensor:
-    """Undo `as_rows`, in the order that `like` has in memory."""
-    out = rows.view(rows.size(0), *like.shape[:-2], rows.size(2)).movedim(0, -2)
-    return out if is_node_major(like) else out.contiguous()
-
-
-def on_nodes(matrix: Tensor, rows: Tensor) -> Tensor:
-    """Multiply `[N, B, C]` by a dense `[M, N]` matrix."""
-    return matmul(matrix, rows.flatten(1)).view(matrix.size(0), *rows.shape[1:])
+    return filter_in_basis(eigenvectors, x, response)
 
 
 def _check_rows(x: Tensor, count: int, what: str) -> None:

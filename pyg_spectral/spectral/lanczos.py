@@ -1,32 +1,49 @@
-"""The Lanczos basis, which adapts to each signal."""
+"""The Lanczos iteration, and the basis that it adapts to each signal."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch_geometric.typing import OptTensor
 
 from pyg_spectral import kernels
-from pyg_spectral.graph import Graph, Operator
-from pyg_spectral.graph.checks import check_count, check_device, check_separate, count_graphs
-from pyg_spectral.graph.limits import check_memory
-from pyg_spectral.graph.lookup import operator_for
-from pyg_spectral.graph.modes import (
+from pyg_spectral._checks import check_count, check_device, check_separate, count_graphs
+from pyg_spectral._modes import (
+    at_least_float32,
     is_eager,
     needs_grad,
-    values_are_readable,
-    widened,
     working_dtype,
 )
+from pyg_spectral.graph import Graph, recipes
 from pyg_spectral.graph.normalization import (
     DEFAULT_NORMALIZATION,
     check_symmetric_normalization,
     degree,
 )
-from pyg_spectral.graph.products import multiply
-from pyg_spectral.graph.recipes import Recipe
+from pyg_spectral.ops.lookup import operator_for
+from pyg_spectral.ops.product import multiply
+from pyg_spectral.ops.traced import Operator
 
 MAX_STEPS = 1000
+
+
+def lanczos(
+    multiply: Callable[[Any], Any],
+    vector: Any,
+    inner: Callable[[Any, Any], Any],
+    normalise: Callable[[Any], tuple[Any, Any]],
+) -> Iterator[tuple[Any, Any]]:
+    """From a unit vector, yield the tridiagonal matrix by rows, as (subdiagonal, diagonal).
+
+    Vectors may be NumPy's or torch's. `normalise` returns the direction and length of a residual.
+    """
+    previous = beside = 0.0
+    while True:
+        image = multiply(vector) - beside * previous
+        diagonal = inner(vector, image)
+        yield beside, diagonal
+        previous, (vector, beside) = vector, normalise(image - diagonal * vector)
 
 
 def lanczos_basis(
@@ -55,14 +72,14 @@ def lanczos_basis(
     graph.check_undirected("The Lanczos basis")
     if x.numel() == 0:
         return x.expand(K, *x.shape)
-    laplacian = graph.laplacian(working_dtype(x), normalization)
+    laplacian = graph.matrix(recipes.laplacian(normalization), working_dtype(x))
     pack, unpack = _packing(graph, batch)
-    sizes = graph.entries(Recipe("laplacian", 1, (normalization,)), working_dtype(x)).detach().abs()
-    entries, diagonal = sizes.split([graph.edge_index.size(1), x.size(-2)])
-    radii = degree(graph.edge_index[0], entries, x.size(-2)) + diagonal
+    sizes = graph.entries(recipes.laplacian(normalization), working_dtype(x)).detach().abs()
+    entries, diagonal = sizes.split([graph.edge_list.size(1), x.size(-2)])
+    radii = degree(graph.edge_list[0], entries, x.size(-2)) + diagonal
     scale = pack(radii.unsqueeze(1)).amax(-1, keepdim=True)  # each graph's bound on its spectrum
     with torch.autocast(x.device.type, enabled=False):
-        columns = widened(x).movedim(-2, 0).reshape(x.size(-2), -1)
+        columns = at_least_float32(x).movedim(-2, 0).reshape(x.size(-2), -1)
         scale = torch.where(scale > 0, scale, 1)
         parts = _ritz_parts(
             lambda v: pack(multiply(laplacian, unpack(v))) / scale, pack(columns), K
@@ -79,7 +96,7 @@ def _packing(
     if batch is None:
         return lambda columns: columns.t().contiguous(), lambda rows: rows.mT
     count_graphs(batch, graph.size[0])
-    edges = graph.edge_index
+    edges = graph.edge_list
     check_device(batch, edges, "batch")
     check_separate(edges, batch)
     batch = batch.unique(return_inverse=True)[1]  # A graph without nodes needs no row.
@@ -100,23 +117,29 @@ def _ritz_parts(apply: Callable[[Tensor], Tensor], x: Tensor, K: int) -> Tensor:
     peak = x.detach().abs().amax(-1, keepdim=True)
     peak = torch.where(peak > 0, peak, 1)
     vector, length, alive = _unit(x / peak, 0)
-    if values_are_readable():
-        check_memory(2 * K * x.nbytes, f"{K} Lanczos vectors of shape {list(x.shape)}", x.device)
-    basis, diagonal, beside = vector.unsqueeze(-2), [], []
-    for step in range(K):
-        image = apply(vector).unsqueeze(-2)
-        overlaps = image @ basis.mT
+    basis = vector.unsqueeze(-2)
+
+    def inner(left: Tensor, right: Tensor) -> Tensor:
+        return (left * right).sum(-1, keepdim=True)
+
+    def normalise(residual: Tensor) -> tuple[Tensor, Tensor]:
+        nonlocal basis, alive
+        residual = residual.unsqueeze(-2)
+        residual = residual - residual @ basis.mT @ basis  # Rounding would spoil the orthogonality.
+        vector, norm, alive = _unit(residual.squeeze(-2), threshold)
+        basis = _extended(basis, vector, K)
+        return vector, norm
+
+    diagonal, beside = [], []
+    for step, (left, middle) in zip(
+        range(K), lanczos(apply, vector, inner, normalise), strict=False
+    ):
         # After a breakdown, distinct large values keep the spare parts last, and gradients finite.
-        diagonal.append(torch.where(alive, overlaps[..., -1], 16.0 + step))
-        if step < K - 1:
-            image = image - overlaps @ basis
-            image = image - image @ basis.mT @ basis  # Twice is enough to stay orthogonal.
-            vector, norm, alive = _unit(image.squeeze(-2), threshold)
-            basis = _extended(basis, vector, K)
-            beside.append(norm)
+        diagonal.append(torch.where(alive, middle, 16.0 + step))
+        beside.append(left)
     matrix = torch.cat(diagonal, dim=-1).diag_embed()
-    if beside:
-        upper = torch.cat(beside, dim=-1).diag_embed(1)
+    if K > 1:
+        upper = torch.cat(beside[1:], dim=-1).diag_embed(1)
         matrix = matrix + upper + upper.mT
     # LAPACK refuses NaN; here it comes back through the basis, as in any other layer.
     rotation = torch.linalg.eigh(matrix.nan_to_num()).eigenvectors

@@ -6,9 +6,8 @@ import torch
 from torch import Tensor
 
 from pyg_spectral.graph import SparseMatrix
-from pyg_spectral.graph.limits import check_memory
-from pyg_spectral.graph.products import multiply
-from pyg_spectral.spectral.dense import matmul
+from pyg_spectral.ops.dense import matmul
+from pyg_spectral.ops.product import multiply
 
 _SPREAD = 100  # how far apart float32 columns may drift in size before they are made orthonormal
 
@@ -20,7 +19,6 @@ def leading_right_vectors(matrix: SparseMatrix, rank: int, steps: int = 24) -> T
     """
     size = matrix.t().num_rows
     width = min(16 * math.ceil(1.25 * rank / 16), size, matrix.num_rows + 16)
-    check_memory(8 * width * (size + matrix.num_rows), f"Rank {rank:,}", matrix.values.device)
     start = torch.randn(size, width, generator=torch.Generator().manual_seed(0))
     basis, stride = start.to(matrix.values), 1
     while steps > 0:

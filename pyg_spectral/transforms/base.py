@@ -6,9 +6,8 @@ from typing import Any
 
 import numpy as np
 from torch import Tensor
-from torch_geometric.data import Batch, Data
+from torch_geometric.data import Data
 from torch_geometric.transforms import BaseTransform
-from torch_geometric.utils import cumsum
 
 from pyg_spectral.coarsening import CoarsenedData
 
@@ -71,12 +70,3 @@ def replace_edges(data: Data, graph: tuple[Tensor, Tensor], num_nodes: int) -> N
     for key in stale:
         del data[key]
     data.edge_index, data.edge_weight = graph
-
-
-def record_slices(batch: Batch, **layouts: tuple[Tensor, Tensor | None]) -> None:
-    """Tell a batch each graph's length and offset in new attributes, so that it splits right."""
-    if hasattr(batch, "_slice_dict"):
-        slices = {key: cumsum(counts.cpu()) for key, (counts, _) in layouts.items()}
-        offsets = {key: offset for key, (_, offset) in layouts.items()}
-        batch._slice_dict = {**batch._slice_dict, **slices}
-        batch._inc_dict = {**batch._inc_dict, **offsets}

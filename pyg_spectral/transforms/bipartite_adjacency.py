@@ -3,8 +3,9 @@ from torch import Tensor
 from torch_geometric.data import Data, HeteroData
 from torch_geometric.typing import EdgeType
 
+from pyg_spectral.builders.bipartite import bipartite_adjacency
+from pyg_spectral.graph.pairs import count_sides
 from pyg_spectral.transforms.base import Transform, check_data, replace_edges
-from pyg_spectral.utils.bipartite import bipartite_adjacency, count_sides
 
 
 class BipartiteAdjacency(Transform):
@@ -78,7 +79,7 @@ def find_relation(data: HeteroData, edge_type: EdgeType | None) -> EdgeType:
 
 def one_relation(data: HeteroData, relation: EdgeType) -> Data:
     """Return a relation's pairs and counts, with the attributes that both sides have."""
-    out = Data(**data._global_store)
+    out = Data(**data.stores[0])  # the global attributes
     for key, value in data[relation].items():
         if key == "edge_index" or "edge_label" in key:
             out[key] = value

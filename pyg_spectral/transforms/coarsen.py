@@ -1,9 +1,9 @@
 from torch_geometric.data import Batch, Data
 
+from pyg_spectral._checks import check_count, check_separate, count_graphs
 from pyg_spectral.coarsening import CoarsenedData, coarsen
 from pyg_spectral.coarsening.data import weights_of
 from pyg_spectral.coarsening.hierarchy import MAX_LEVELS
-from pyg_spectral.graph.checks import check_count, check_separate, count_graphs
 from pyg_spectral.transforms.base import Transform, graph_of
 
 

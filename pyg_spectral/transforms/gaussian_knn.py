@@ -2,10 +2,11 @@ from typing import Any
 
 from torch_geometric.data import Batch, Data
 
-from pyg_spectral.graph.checks import check_count
-from pyg_spectral.transforms.base import Transform, check_data, record_slices, replace_edges
-from pyg_spectral.utils.knn import knn_graph
-from pyg_spectral.utils.neighbors import Metric
+from pyg_spectral._checks import check_count
+from pyg_spectral._compat import record_slices
+from pyg_spectral.builders.knn import knn_graph
+from pyg_spectral.builders.neighbors import Metric
+from pyg_spectral.transforms.base import Transform, check_data, replace_edges
 
 
 class GaussianKNN(Transform):

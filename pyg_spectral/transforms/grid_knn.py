@@ -4,10 +4,10 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
-from pyg_spectral.graph.checks import check_count
-from pyg_spectral.graph.modes import lasting
+from pyg_spectral._checks import check_count
+from pyg_spectral._modes import outside_inference_mode
+from pyg_spectral.builders.knn import grid_graph
 from pyg_spectral.transforms.base import Transform, replace_edges
-from pyg_spectral.utils.knn import grid_graph
 
 
 class GridKNN(Transform):
@@ -78,7 +78,7 @@ class GridKNN(Transform):
         key = (height, width, self.k, self.diagonals, device)
         graph, original = self._graphs.get(key, (None, None))
         if not isinstance(original, tuple) or not all(map(torch.equal, graph, original)):
-            with lasting():
+            with outside_inference_mode():
                 edge_index, edge_weight = grid_graph(height, width, self.k, self.diagonals)
                 original = edge_index.to(device), edge_weight.to(device)
                 graph = original[0].clone(), original[1].clone()

@@ -3,10 +3,11 @@ import torch
 from torch_geometric import transforms
 from torch_geometric.data import Batch, Data
 
+from pyg_spectral._compat import record_slices
 from pyg_spectral.coarsening.data import weights_of
 from pyg_spectral.graph.normalization import check_normalization
-from pyg_spectral.spectral.bound import largest_eigenvalue
-from pyg_spectral.transforms.base import graph_of, record_slices
+from pyg_spectral.spectral.lambda_max import largest_eigenvalue
+from pyg_spectral.transforms.base import graph_of
 
 
 class LaplacianLambdaMax(transforms.LaplacianLambdaMax):

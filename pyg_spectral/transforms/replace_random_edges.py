@@ -1,8 +1,8 @@
 from torch_geometric.data import Batch, Data
 
+from pyg_spectral.builders.rewiring import replace_random_edges
 from pyg_spectral.coarsening.data import weights_of
 from pyg_spectral.transforms.base import Transform, graph_of, replace_edges
-from pyg_spectral.utils.rewiring import replace_random_edges
 
 
 class ReplaceRandomEdges(Transform):

@@ -17,9 +17,10 @@ from torch.nn.parallel import DistributedDataParallel
 from torch.testing import assert_close
 
 from pyg_spectral.nn import ChebNet, LightGCN, ShardedLightGCN
+from pyg_spectral.ops import top_k as best
 from pyg_spectral.recommend import GraphFilterCF, Recommender, evaluate, fit, storage, top_k
 from pyg_spectral.recommend.training import Trainer
-from pyg_spectral.utils import coarsen, grid_graph, ranking
+from pyg_spectral.utils import coarsen, grid_graph
 from tests.reference import clustered, with_gradients
 
 TRAIN, TEST = clustered(121).split_by_user()
@@ -78,7 +79,7 @@ def memory_and_traffic(folder):
     with torch.profiler.profile(record_shapes=True) as profile:
         trainer.step(batch)
     sent = [e.input_shapes[0] for e in profile.events() if e.name.startswith("gloo:")]
-    assert sent == [[batch * (1 + negatives)], []]
+    assert sent == [[2], [batch * (1 + negatives)], []]
 
     def total_bytes(tensors):
         return sum(
@@ -92,7 +93,7 @@ def memory_and_traffic(folder):
 
 def users_are_shared_out(folder):
     group, users, items = dist.group.WORLD, torch.randn(301, 4), torch.randn(80, 4)
-    with mock.patch.object(ranking, "_best_items", wraps=ranking._best_items) as work:
+    with mock.patch.object(best, "top_k", wraps=best.top_k) as work:
         found = top_k(users, items, 5, TRAIN.pairs, group=group)
     assert len(work.call_args.args[0]) in (150, 151)
     assert_close(found, top_k(users, items, 5, TRAIN.pairs))
@@ -123,6 +124,12 @@ def chebnet_under_ddp(folder):
 def mistakes_are_named(folder):
     with pytest.raises(ValueError, match="same seed"):
         fit(twins()[0], TRAIN, seed=dist.get_rank())
+    with pytest.raises(ValueError, match="same pairs"):
+        twins()[0](GRAPH, GRAPH[:, dist.get_rank() :][:, :9])
+    model = twins(dropout=0.5)[0]
+    torch.manual_seed(dist.get_rank())
+    with pytest.raises(ValueError, match="same seed for edge dropout"):
+        model(GRAPH)
     with pytest.raises(ValueError, match="without any"):
         ShardedLightGCN(5, 1, 1)
     with pytest.raises(ValueError, match="same users"):

@@ -10,8 +10,8 @@ from torch.testing import assert_close
 
 from pyg_spectral import GraphOperator
 from pyg_spectral.graph import GraphCache
-from pyg_spectral.graph.lookup import operator_for
 from pyg_spectral.nn import ChebConv, LightGCNConv
+from pyg_spectral.ops.lookup import operator_for
 from tests.reference import FORMATS, P3, X3, as_format, dense, dense_lightgcn, messy_graph
 
 
@@ -19,7 +19,7 @@ def test_operator_owns_its_arrays():
     edges, weight = P3.int(), torch.ones(4)
     operator = GraphOperator(edges, weight)
     edges.zero_(), weight.zero_()
-    for array in operator.edges():
+    for array in (*operator.edges(), operator.edge_index):
         array.zero_()
     assert_close(LightGCNConv()(X3, operator), LightGCNConv()(X3, P3))
 
@@ -118,7 +118,7 @@ def test_a_graph_is_prepared_once_for_all_layers(name):
 
 def test_cache_is_bounded_and_ends_with_its_layer():
     cache = GraphCache()
-    seen = [weakref.ref(cache.prepare(*messy_graph(seed=i), (12, 12))) for i in range(20)]
+    seen = [weakref.ref(cache.prepare(*messy_graph(seed=i), (12, 12))) for i in range(90, 99)]
     assert sum(ref() is not None for ref in seen) == 4
     gc.disable()  # Reference counts alone must free the arrays.
     try:

@@ -6,7 +6,7 @@ from torch.testing import assert_close
 
 from pyg_spectral import kernels
 from pyg_spectral.kernels.cpu import dense as dense_kernel
-from pyg_spectral.spectral.dense import matmul
+from pyg_spectral.ops.dense import matmul
 
 
 @given(st.integers(1, 30), st.integers(0, 200))
@@ -39,6 +39,7 @@ def test_equal_sees_one_change(place):
 )
 def test_dense_product(shape, monkeypatch):
     monkeypatch.setattr(dense_kernel, "_beats_blas", lambda: True)
+    monkeypatch.setattr("pyg_spectral.ops.dense._SMALL", 0)
     blocks, rows, depth, width = shape
     left = torch.randn(blocks, depth, rows).mT.requires_grad_()
     right = torch.randn(blocks, depth, width, requires_grad=True)
@@ -52,6 +53,7 @@ def test_dense_product(shape, monkeypatch):
         assert_close(*results, atol=1e-4, rtol=1e-4)
 
 
-def test_a_narrow_deep_dense_product():
+def test_a_narrow_deep_dense_product(monkeypatch):
+    monkeypatch.setattr("pyg_spectral.ops.dense._SMALL", 0)
     left, right = torch.randint(9, (1, 700, 9)).mT, torch.randint(9, (1, 700, 3))
     assert torch.equal(matmul(left.float(), right.float()), (left @ right).float())

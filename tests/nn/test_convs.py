@@ -1,5 +1,7 @@
 """What `LightGCNConv` and `ChebConv` both promise."""
 
+import itertools
+
 import pytest
 import torch
 import torch_geometric.nn as pyg
@@ -78,6 +80,7 @@ def test_leading_dimensions(twins, backend, leading):
     "options",
     [{"flow": "target_to_source"}, {"aggr": "mean"}, {"aggr": "max"}, {"decomposed_layers": 2}],
 )
+@pytest.mark.with_torch_sparse
 def test_message_passing_options(twins, options):
     (ours, theirs), graph, x = twins(**options), messy_graph(), signal()
     assert_close(ours(x, *graph), theirs(x, *graph))
@@ -95,6 +98,15 @@ def test_default_route_skips_propagate(twins, monkeypatch):
     assert ours(signal(), *graph).isfinite().all()
 
 
+@pytest.mark.parametrize(
+    ("twins", "backend"),
+    [
+        *itertools.product(KINDS, ["auto", "portable"]),
+        ("lightgcn", "triton"),
+        ("cheb-rw", "triton"),
+    ],
+    indirect=True,
+)
 def test_second_derivatives(twins, backend):
     (conv, _), (edges, weight), x = twins(), connected_graph(), signal()
     weight.requires_grad_()
@@ -134,6 +146,7 @@ def test_autocast(twins):
     assert_close(with_gradients(out, x), with_gradients(expected, x), atol=0.1, rtol=0.03)
 
 
+@pytest.mark.with_torch_sparse
 def test_torchscript(twins):
     (ours, theirs), (edges, weight), x = twins(), messy_graph(), signal()
     ours(x, edges, weight)
@@ -307,6 +320,7 @@ def test_tensors_whose_memory_is_not_their_value(twins):
     assert not x.grad.any()
 
 
+@pytest.mark.with_torch_sparse
 def test_scripted_layers_are_saved_and_loaded(twins, tmp_path):
     (ours, theirs), graph, x = twins(), messy_graph(), signal()
     torch.jit.script(ours).save(tmp_path / "layer.pt")

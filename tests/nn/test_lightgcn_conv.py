@@ -37,6 +37,7 @@ def test_bipartite(name, fuse):
         assert_close(conv((users, None), *graph), expected)
 
 
+@pytest.mark.with_torch_sparse
 def test_bipartite_torchscript():
     x = torch.randn(2, 5), torch.randn(3, 5)
     assert_close(torch.jit.script(LightGCNConv())(x, PAIRS), LightGCNConv()(x, PAIRS))

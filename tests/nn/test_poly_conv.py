@@ -116,6 +116,7 @@ def test_second_derivatives(channels, learns_edges):
     assert gradgradcheck(function, inputs, fast_mode=True)
 
 
+@pytest.mark.with_torch_sparse
 def test_formats_torchscript_autocast_and_masks():
     conv, (edges, weight), x = random_conv(4, "jacobi").float(), messy_graph(), torch.randn(12, 3)
     expected = conv(x, edges, weight)

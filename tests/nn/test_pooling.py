@@ -53,6 +53,7 @@ def test_formula(backend, graph, reduce, level, steps, shape, fuse):
 
 
 @pytest.mark.parametrize("fuse", [True, False])
+@pytest.mark.with_torch_sparse
 def test_max_of_special_values(backend, fuse):
     pool = CoarsenedPool()
     pool.fuse = fuse
@@ -106,6 +107,7 @@ def test_pooling_a_graph():
     assert_close(CoarsenedPool()(plain, data.hierarchy).x, coarse.x)
 
 
+@pytest.mark.with_torch_sparse
 def test_pooling_a_batch_twice():
     parts, pool = samples(), CoarsenedPool()
     twice = pool(pool(Batch.from_data_list(parts)))

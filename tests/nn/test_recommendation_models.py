@@ -6,7 +6,7 @@ from torch.testing import assert_close
 from torch_geometric.explain.algorithm.utils import set_masks
 
 from pyg_spectral.nn import NGCF, LightGCN, NGCFConv
-from pyg_spectral.nn.dropout import dropout
+from pyg_spectral.ops.dropout import dropout
 from pyg_spectral.recommend import bpr_loss, triple_loss
 from pyg_spectral.utils import bipartite_adjacency
 from tests.reference import (

@@ -23,6 +23,7 @@ def exact(response, x=X):
     return VECTORS @ (response(VALUES).unsqueeze(-1) * (VECTORS.t() @ x))
 
 
+@pytest.mark.parametrize("backend", ["auto", "portable"], indirect=True)  # Triton: `tests/gpu`
 @given(graphs(), st.sampled_from(NORMALIZATIONS), st.sampled_from([(), (2,)]))
 def test_heat_and_tikhonov_equal_their_closed_forms(backend, graph, normalization, leading):
     edges, weight = to_undirected(*graph)
@@ -122,6 +123,7 @@ def test_gradients_reach_signal_weights_and_response(several):
         (lambda: spectral_filter(X3, P3, torch.exp, 10**9), "'K'"),
         (lambda: inverse_spectral_filter(X3, P3, responses.heat(50)), "no inverse"),
         (lambda: inverse_spectral_filter(X3, P3, responses.meyer()), "6 responses"),
+        (lambda: inverse_spectral_filter(X3, P3, responses.low_pass(1)), "Pass 'K'"),
         (lambda: responses.band_pass(1, 0.5), "below"),
     ],
 )
@@ -156,9 +158,8 @@ def test_the_default_takes_enough_terms_for_a_hub(response):
     ],
 )
 def test_the_default_refuses_what_it_cannot_follow(response, jackson):
-    for function in (spectral_filter, inverse_spectral_filter):
-        with pytest.raises(ValueError, match="Pass 'K'"):
-            function(X, EDGES, response, jackson=jackson)
+    with pytest.raises(ValueError, match="Pass 'K'"):
+        spectral_filter(X, EDGES, response, jackson=jackson)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])

@@ -1,24 +1,33 @@
+import itertools
+
 import pytest
 import torch
 from torch.testing import assert_close
 from torch_geometric.utils import to_undirected
 
 from pyg_spectral import GraphOperator
-from pyg_spectral.graph.blocks import node_major
 from pyg_spectral.nn import ChebConv, ChebNet
-from pyg_spectral.spectral import plans
+from pyg_spectral.ops import filters
+from pyg_spectral.ops.layout import node_major
 from pyg_spectral.utils import coarsen, grid_graph
 from tests.reference import NORMALIZATIONS, dense, dense_cheb, messy_graph, with_gradients
 
 
 @pytest.mark.parametrize("eigenbasis", [False, True])
-@pytest.mark.parametrize("normalization", NORMALIZATIONS)
-@pytest.mark.parametrize("directed", [False, True])
+@pytest.mark.parametrize(
+    ("backend", "normalization", "directed"),
+    # Triton's interpreter is slow, and a kernel sees no difference between these matrices.
+    [
+        *itertools.product(["auto", "portable"], NORMALIZATIONS, [False, True]),
+        ("triton", "rw", True),
+    ],
+    indirect=["backend"],
+)
 @pytest.mark.parametrize("widths", [(1, 4), (3, 20), (20, 3)])
 def test_every_plan_and_layout_equals_the_formula(
     backend, eigenbasis, normalization, directed, widths, monkeypatch
 ):
-    monkeypatch.setattr(plans, "_eigenbasis_pays", lambda *_: eigenbasis)
+    monkeypatch.setattr(filters, "_eigenbasis_pays", lambda *_: eigenbasis)
     graph = messy_graph() if directed else to_undirected(*messy_graph())
     conv = ChebConv(*widths, 7, normalization).double()
     x = torch.randn(2, 3, 12, widths[0]).double().requires_grad_()
@@ -97,7 +106,7 @@ def test_nothing_changes_beyond_the_filters_reach(graph, K, spoil, compiled):
 def test_the_eigenbasis_needs_a_hop_for_each_step_of_the_diameter(
     K, expected, decompositions, monkeypatch
 ):
-    monkeypatch.setattr(plans, "_eigenbasis_pays", lambda *_: True)
+    monkeypatch.setattr(filters, "_eigenbasis_pays", lambda *_: True)
     path = to_undirected(torch.stack([torch.arange(6), torch.arange(1, 7)]))
     ChebConv(2, 2, K)(torch.randn(3, 7, 2), path)
     assert decompositions == expected

@@ -124,11 +124,12 @@ def test_lambda_max_sees_the_weights():
     assert LaplacianLambdaMax(None)(Data(edge_index=NO_EDGES, num_nodes=1)).lambda_max == 0
 
 
+@pytest.mark.with_torch_sparse
 def test_sparse_adjacency():
     data = ToSparseTensor()(
         Data(edge_index=P3, edge_weight=torch.tensor([1.0, 1, 3, 3]), num_nodes=3)
     )
-    assert LaplacianLambdaMax()(data).lambda_max == 2
+    assert LaplacianLambdaMax("sym")(data).lambda_max == 2
     assert_close(
         Coarsen()(data).hierarchy.graph(1), coarsen(P3, torch.tensor([1.0, 1, 3, 3])).graph(1)
     )

@@ -10,7 +10,8 @@ from scipy.spatial.distance import pdist, squareform
 from torch.testing import assert_close
 from torch_geometric.utils import coalesce, is_undirected
 
-from pyg_spectral.utils import grid_graph, knn_graph, neighbors
+from pyg_spectral.builders import neighbors
+from pyg_spectral.utils import grid_graph, knn_graph
 from tests.reference import dense
 
 
@@ -112,7 +113,7 @@ def test_the_papers_grid():
         ((torch.zeros(3, 2), 1, "braycurtis"), ValueError, "points 0 and 1"),
         ((torch.eye(3), 1, "nonsense"), ValueError, "nonsense"),
         ((torch.eye(3), 1, "euclidean", torch.zeros(2).long()), ValueError, "batch"),
-        ((torch.rand(100_000), 10**6), ValueError, "edge count"),
+        ((torch.rand(100_000), 10**6), ValueError, "k times the number of points"),
     ],
 )
 def test_bad_input(args, error, message):

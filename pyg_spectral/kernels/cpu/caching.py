@@ -6,7 +6,7 @@ import pickle
 from pathlib import Path
 from typing import Any
 
-from numba.core import caching, serialize
+from pyg_spectral._compat import cache_through
 
 
 def digest_of_sources(folder: Path) -> bytes:
@@ -24,7 +24,7 @@ class _CheckedFiles:
     piece, because it is written first.
     """
 
-    def __init__(self, files: caching.IndexDataCacheFile) -> None:
+    def __init__(self, files: Any) -> None:
         self._files, self.flush = files, files.flush
 
     def load(self, key: Any) -> Any:
@@ -42,20 +42,10 @@ class _CheckedFiles:
             return None
 
     def save(self, key: Any, code: Any) -> None:
-        content = serialize.dumps((key, code))
-        self._files.save(key, (hashlib.sha256(_SOURCES + content).digest(), content))
-
-
-class _Cache(caching.FunctionCache):
-    def __init__(self, function: Any) -> None:
-        super().__init__(function)
-        self._cache_file: Any = _CheckedFiles(self._cache_file)
-
-    def save_overload(self, signature: Any, code: Any) -> None:
         with contextlib.suppress(Exception):  # a full disk, or a damaged index that is read-only
-            super().save_overload(signature, code)
+            content = pickle.dumps((key, code))
+            self._files.save(key, (hashlib.sha256(_SOURCES + content).digest(), content))
 
 
 def keep_on_disk(kernel: Any) -> None:
-    with contextlib.suppress(RuntimeError):  # No folder is writable: compile in every process.
-        kernel._cache = _Cache(kernel.py_func)
+    cache_through(kernel, _CheckedFiles)

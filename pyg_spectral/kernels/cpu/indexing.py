@@ -8,26 +8,41 @@ from numba import prange, uint64
 from torch import Tensor
 
 from pyg_spectral.kernels.cpu.runtime import Array, as_array, kernel, launch, share, threaded_kernel
-from pyg_spectral.kernels.memory import empty
+from pyg_spectral.kernels.cpu.vector import pointer
+from pyg_spectral.kernels.memory import NUMPY_DTYPES, empty
 
 _CHUNK = 4096  # elements compared without a branch, so that the loop is vectorised
+_EMPTY = {dtype: np.empty(0, name) for dtype, name in NUMPY_DTYPES.items()}
 
 
 def equal(left: Tensor, right: Tensor) -> bool:
-    if left.numel() <= _CHUNK:
+    count = left.numel()
+    is_plain = left.is_contiguous() and right.is_contiguous() and not right.is_neg()
+    if not (is_plain and right.data_ptr()):
         return torch.equal(left, right)
-    differs = np.zeros(1, dtype=np.bool_)
-    arrays = as_array(left).reshape(-1), as_array(right).reshape(-1)
-    launch(_compare, _compare_threaded, left.numel() // 2, *arrays, differs)
+    # By address, since making NumPy views would take longer than comparing a small graph.
+    differs = np.zeros(1, np.bool_)
+    arrays = left.data_ptr(), _EMPTY[left.dtype], right.data_ptr(), _EMPTY[right.dtype]
+    launch(_compare, _compare_threaded, count // 2, *arrays, count, differs)
     return not differs[0]
 
 
 @kernel
-def _compare(part: int, parts: int, left: Array, right: Array, differs: Array) -> None:
-    start, stop = share(len(left), part, parts)
+def _compare(
+    part: int,
+    parts: int,
+    left_address: int,
+    left_like: Array,
+    right_address: int,
+    right_like: Array,
+    count: int,
+    differs: Array,
+) -> None:
+    left, right = pointer(left_address, left_like), pointer(right_address, right_like)
+    start, stop = share(count, part, parts)
     for first in range(start, stop, _CHUNK):
         found = False
-        for i in range(uint64(first), uint64(min(first + _CHUNK, stop))):
+        for i in range(first, min(first + _CHUNK, stop)):
             found |= left[i] != right[i]
         if found:
             differs[0] = True

@@ -14,7 +14,6 @@ from pyg_spectral.kernels.cpu.runtime import (
     inlined,
     kernel,
     launch,
-    layouts,
     share,
     threaded_kernel,
 )
@@ -28,20 +27,28 @@ _ROW_COST = 4  # a row's fixed cost, in entries, when rows are shared out among 
 def product(
     rows: Rows, values: Tensor, x: Tensor, out: Tensor, scale: float, addends: Sequence[Addend]
 ) -> None:
-    blocks, num_rows, width = out.shape
     if config.BOUNDSCHECK:  # Numba cannot check the raw pointers below.
         _check_bounds(rows, x, out, addends)
     # An absent addend has coefficient 0 and is never read.
     (y_scale, y), (z_scale, z), *_ = *addends, (0, out), (0, out)
-    x, y, z = with_adjacent_channels(x), with_adjacent_channels(y), with_adjacent_channels(z)
+    signals = [x, out, y, z]  # Any copies must outlive the kernel, which gets only addresses.
+    layout: list[int] = []
+    for place, signal in enumerate(signals):
+        address, strides = signal.data_ptr(), signal.stride()
+        if strides[-1] != 1 or address == 0 or signal.is_neg():
+            signal = signals[place] = with_adjacent_channels(signal)
+            address, strides = signal.data_ptr(), signal.stride()
+        layout += address, strides[0], strides[-2]
+    shape = out.shape
+    blocks, width = shape[0] if len(shape) == 3 else 1, shape[-1]
     launch(
         _product,
         _product_threaded,
-        blocks * width * (values.numel() + num_rows),
+        blocks * width * (values.numel() + shape[-2]),
         rows.offsets.numpy(),
         rows.columns.numpy(),
         values.numpy(),
-        layouts(x, out, y, z),
+        np.array(layout, np.int64).reshape(4, 3),
         float(scale),
         float(y_scale),
         float(z_scale),
@@ -51,9 +58,10 @@ def product(
 
 
 def _check_bounds(rows: Rows, x: Tensor, out: Tensor, addends: Sequence[Addend]) -> None:
-    inside = ((rows.columns >= 0) & (rows.columns < x.size(1))).all()
-    fits = x.shape[::2] == out.shape[::2] and all(y.shape == out.shape for _, y in addends)
-    assert inside and fits and len(rows.offsets) == out.size(1) + 1, "out of bounds"  # noqa: PT018
+    inside = ((rows.columns >= 0) & (rows.columns < x.size(-2))).all()
+    fits = x.shape[:-2] == out.shape[:-2] and x.size(-1) == out.size(-1)
+    fits &= all(y.shape == out.shape for _, y in addends)
+    assert inside and fits and len(rows.offsets) == out.size(-2) + 1, "out of bounds"  # noqa: PT018
 
 
 def _rows(lanes: int) -> Kernel:

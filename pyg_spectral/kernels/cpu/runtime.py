@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 from torch.utils.dlpack import to_dlpack
 
+from pyg_spectral._compat import WITHOUT_REFERENCE_COUNTS
 from pyg_spectral.kernels.cpu.caching import keep_on_disk
 from pyg_spectral.kernels.memory import materialised
 
@@ -59,7 +60,7 @@ def inlined(function: Kernel) -> Kernel:
         error_model="numpy",
         no_cpython_wrapper=True,
         no_cfunc_wrapper=True,
-        _nrt=False,
+        **WITHOUT_REFERENCE_COUNTS,
     )(function)
 
 
@@ -76,6 +77,9 @@ def layouts(*signals: Tensor) -> Array:
 
 def launch(serial: Kernel, threaded: Kernel, work: int, *args: Any) -> None:
     """Run `serial(0, 1, *args)`, or `threaded(parts, *args)` on as many threads as torch uses."""
+    if work < _PARALLEL_WORK:
+        serial(0, 1, *args)
+        return
     threads = min(torch.get_num_threads(), numba.config.NUMBA_NUM_THREADS)
     parts = min(threads, work // _PARALLEL_WORK + 1)
     if parts == 1 or not _pool.acquire(blocking=False):

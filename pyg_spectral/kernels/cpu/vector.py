@@ -8,7 +8,6 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 
 _I32 = ir.IntType(32)
@@ -92,7 +91,8 @@ def prefetch(typing: Any, data: Any, offset: Any, lanes: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         address = _address(builder, args, ir.IntType(8))
         prototype = ir.FunctionType(ir.VoidType(), [address.type, _I32, _I32, _I32])
-        function = cgutils.get_or_insert_function(builder.module, prototype, "llvm.prefetch.p0")
+        name = "llvm.prefetch.p0"
+        function = builder.module.globals.get(name) or ir.Function(builder.module, prototype, name)
         for byte in range(0, lanes.literal_value * data.dtype.bitwidth // 8, 64):
             line = builder.gep(address, [_I32(byte)])
             builder.call(function, [line, _I32(0), _I32(3), _I32(1)])  # read, keep, data

@@ -22,8 +22,10 @@ _CHANNELS = 64  # the widest tile; a row of it is two cache lines of float32
 def product(
     rows: Rows, values: Tensor, x: Tensor, out: Tensor, scale: float, addends: Sequence[Addend]
 ) -> None:
-    (blocks, num_rows, width), count = out.shape, len(values)
     (y_scale, y), (z_scale, z), *_ = *addends, (0, out), (0, out)
+    if x.dim() == 2:
+        x, out, y, z = x[None], out[None], y[None], z[None]
+    (blocks, num_rows, width), count = out.shape, len(values)
     x, y, z = map(with_adjacent_channels, (x, y, z))
     matrix = rows.offsets, rows.columns, materialised(values).contiguous()
     channels = power_of_two(width, _CHANNELS)

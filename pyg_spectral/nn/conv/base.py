@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 from torch_geometric.typing import Adj, OptTensor
 
-from pyg_spectral.graph import Matrix, Operator
-from pyg_spectral.graph.modes import widened, working_dtype
+from pyg_spectral._compat import explainer_mask
+from pyg_spectral._modes import at_least_float32, working_dtype
 from pyg_spectral.graph.normalization import (
     check_normalization,
     laplacian_entries,
@@ -14,6 +14,7 @@ from pyg_spectral.graph.normalization import (
     weights_or_ones,
 )
 from pyg_spectral.nn.base import KernelMessagePassing
+from pyg_spectral.ops.recurrence import recur, rule, step_by
 
 
 class LaplacianConv(KernelMessagePassing):
@@ -23,19 +24,6 @@ class LaplacianConv(KernelMessagePassing):
         super().__init__(**kwargs)
         check_normalization(normalization)
         self.normalization, self._loop_weight = normalization, loop_weight
-
-    def _check_one_signal(self, x: object) -> None:
-        if not isinstance(x, Tensor):
-            raise TypeError(
-                f"'x' must be one tensor (got {type(x).__name__}): a bipartite relation has no "
-                "Laplacian. Use LightGCNConv there, or join both sides into one graph"
-            )
-
-    def _operator(self, x: Tensor, graph: Any, weight: OptTensor) -> Operator:
-        return self._prepare(x, graph, weight, (x.size(-2), x.size(-2)))
-
-    def _oriented(self, matrix: Matrix) -> Matrix:
-        return matrix if self.flow == "source_to_target" else matrix.t()
 
     def _propagated_terms(
         self,
@@ -55,12 +43,20 @@ class LaplacianConv(KernelMessagePassing):
         )
         entries, diagonal = rescaled_entries(edges, entries, diagonal, lambda_max, batch)
         edges, norm = loops_last(edges, entries, diagonal)
-        terms = [widened(x)]
+        x = at_least_float32(x)
+        if not torch.jit.is_scripting():
+            return self._recur(x, edges, norm, K)
+        terms = [x]  # TorchScript cannot pass a function to `recur`, so it follows the rule here.
         for k in range(1, K):
+            a, b = rule(k, False)
             # propagate_type: (x: Tensor, norm: Tensor)
-            moved = self.propagate(edges, x=terms[-1], norm=norm)
-            terms.append(moved if k == 1 else 2 * moved - terms[-2])
+            moved = a * self.propagate(edges, x=terms[-1], norm=norm)
+            terms.append(moved + b * terms[-2] if k > 1 else moved)
         return terms
+
+    def _recur(self, x: Tensor, edges: Tensor, norm: Tensor, K: int) -> list[Tensor]:
+        step = step_by(lambda signal: self.propagate(edges, x=signal, norm=norm))
+        return list(recur([step] * (K - 1), x))
 
     def message(self, x_j: Tensor, norm: Tensor) -> Tensor:
         return self._weigh(x_j, norm)
@@ -68,8 +64,7 @@ class LaplacianConv(KernelMessagePassing):
     def explain_message(self, inputs: Tensor, dim_size: Optional[int]) -> Tensor:  # noqa: UP045
         # PyG notices dropped self-loops by the message count, which misleads it when every node
         # has one.
-        if self._edge_mask is None or self._loop_mask is None or dim_size is None:
+        mask = explainer_mask(self)
+        if mask is None or dim_size is None:
             return super().explain_message(inputs, dim_size)
-        mask = self._edge_mask[self._loop_mask]
-        mask = mask.sigmoid() if self._apply_sigmoid else mask
         return self._weigh(inputs, torch.cat([mask, mask.new_ones(dim_size)]))

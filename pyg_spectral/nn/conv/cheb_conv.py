@@ -3,17 +3,18 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch_geometric.nn import Linear, conv
-from torch_geometric.nn.inits import zeros
 from torch_geometric.typing import Adj, OptTensor
 
-from pyg_spectral.graph.checks import check_count, check_signal
-from pyg_spectral.graph.limits import check_weights
-from pyg_spectral.graph.modes import widened, working_dtype
+from pyg_spectral._checks import check_count, check_signal, check_weights
+from pyg_spectral._modes import at_least_float32, working_dtype
 from pyg_spectral.graph.normalization import DEFAULT_NORMALIZATION
+from pyg_spectral.graph.recipes import rescaled_laplacian
 from pyg_spectral.nn.conv.base import LaplacianConv
-from pyg_spectral.nn.linear import is_plain, weight_of
-from pyg_spectral.spectral.chebyshev import MAX_TERMS, chebyshev_values
-from pyg_spectral.spectral.plans import chebyshev_filter
+from pyg_spectral.nn.linear import plain_weights
+from pyg_spectral.ops.eigenbasis import chebyshev_values
+from pyg_spectral.ops.filters import chebyshev_filter
+from pyg_spectral.ops.lookup import prepare
+from pyg_spectral.ops.recurrence import MAX_TERMS
 
 
 class ChebConv(LaplacianConv, conv.ChebConv):
@@ -75,12 +76,6 @@ class ChebConv(LaplacianConv, conv.ChebConv):
         )
         self.reset_parameters()
 
-    def reset_parameters(self) -> None:
-        super().reset_parameters()
-        for lin in self.lins:
-            lin.reset_parameters()
-        zeros(self.bias)
-
     def forward(
         self,
         x: Tensor,
@@ -89,20 +84,18 @@ class ChebConv(LaplacianConv, conv.ChebConv):
         batch: OptTensor = None,
         lambda_max: OptTensor = None,
     ) -> Tensor:
-        if not torch.jit.is_scripting():
-            self._check_one_signal(x)
-            if lambda_max is not None and not isinstance(lambda_max, Tensor):
-                lambda_max = torch.tensor(lambda_max, dtype=working_dtype(x))
         check_signal(x)
-
-        if not torch.jit.is_scripting():  # noqa: SIM102 (TorchScript skips only a plain test)
-            if self._uses_kernels(x) and all(map(is_plain, self.lins)):
-                matrix = self._operator(x, edge_index, edge_weight).rescaled_laplacian(
-                    working_dtype(x), self.normalization, lambda_max, batch
-                )
-                weights = torch.stack([weight_of(lin, x) for lin in self.lins])
-                out = chebyshev_filter(self._oriented(matrix), x, weights, self.eigenbasis)
-                return self._laid_out(self._add_bias(out))
+        if not torch.jit.is_scripting():
+            dtype = working_dtype(x)
+            if lambda_max is not None and not isinstance(lambda_max, Tensor):
+                lambda_max = torch.tensor(lambda_max, dtype=dtype)
+            weights = plain_weights(self.lins, x) if self._uses_kernels(x) else None
+            if weights is not None:
+                graph = prepare(self._graphs, x, edge_index, edge_weight, (x.size(-2), x.size(-2)))
+                recipe = rescaled_laplacian(self.normalization, self.flow)
+                matrix = graph.matrix(recipe, dtype, lambda_max, batch)
+                out = chebyshev_filter(matrix, x, weights, self.eigenbasis)
+                return self._laid_out(out if self.bias is None else out + self.bias)
 
         terms = self._propagated_terms(
             x, edge_index, edge_weight, len(self.lins), lambda_max, batch
@@ -111,19 +104,10 @@ class ChebConv(LaplacianConv, conv.ChebConv):
         for k, lin in enumerate(self.lins):
             if k > 0:
                 out = out + lin(terms[k].to(x.dtype))
-        return self._add_bias(out)
+        return out if self.bias is None else out + self.bias
 
     def response(self, eigenvalues: Tensor, lambda_max: float = 2.0) -> Tensor:
         """Return the gain at each of the Laplacian's eigenvalues, as `[E, in, out]`."""
-        weights = widened(torch.stack([lin.weight for lin in self.lins]))
+        weights = at_least_float32(torch.stack([lin.weight for lin in self.lins]))
         table = chebyshev_values(2 * eigenvalues.to(weights) / lambda_max - 1, len(weights))
         return torch.einsum("ek,koi->eio", table, weights)
-
-    def _add_bias(self, out: Tensor) -> Tensor:
-        return out if self.bias is None else out + self.bias
-
-    def __repr__(self) -> str:
-        return (
-            f"{type(self).__name__}({self.in_channels}, {self.out_channels}, K={len(self.lins)}, "
-            f"normalization={self.normalization})"
-        )

@@ -4,15 +4,14 @@ import torch
 from torch import Tensor
 from torch_geometric.typing import OptTensor
 
+from pyg_spectral._checks import check_count, check_weights
 from pyg_spectral.graph import Graph
-from pyg_spectral.graph.checks import check_count
-from pyg_spectral.graph.limits import check_weights
 from pyg_spectral.graph.normalization import DEFAULT_NORMALIZATION
 from pyg_spectral.nn.base import SignalLayer
 from pyg_spectral.spectral.fourier import fourier_basis, fourier_filter
 
 
-class FourierConv(SignalLayer):
+class FourierConv(SignalLayer, torch.nn.Module):
     r"""The non-parametric filter of `Bruna et al. <https://arxiv.org/abs/1312.6203>`_.
 
     .. math::

@@ -3,12 +3,11 @@ from torch import Tensor
 from torch_geometric.nn import Linear
 from torch_geometric.typing import OptTensor
 
+from pyg_spectral._checks import check_channels, check_count, check_signal, check_weights
 from pyg_spectral.graph import Graph, GraphCache
-from pyg_spectral.graph.checks import check_channels, check_count, check_signal
-from pyg_spectral.graph.limits import check_weights
-from pyg_spectral.graph.lookup import prepare
 from pyg_spectral.graph.normalization import DEFAULT_NORMALIZATION, check_symmetric_normalization
 from pyg_spectral.nn.linear import apply_linear
+from pyg_spectral.ops.lookup import prepare
 from pyg_spectral.spectral.lanczos import MAX_STEPS, lanczos_basis
 
 

@@ -4,14 +4,15 @@ import torch
 from torch import Tensor
 from torch_geometric.typing import Adj, OptPairTensor, OptTensor, SparseTensor
 
+from pyg_spectral._checks import check_signal
+from pyg_spectral._compat import FUSED_STEP_HOOKS, has_hooks
+from pyg_spectral._modes import at_least_float32, working_dtype
 from pyg_spectral.graph import GraphOperator, formats
-from pyg_spectral.graph.checks import check_signal
-from pyg_spectral.graph.modes import widened, working_dtype
 from pyg_spectral.graph.normalization import adjacency_entries, weights_or_ones
-from pyg_spectral.graph.products import multiply
-from pyg_spectral.graph.recipes import Recipe, adjacency_recipe
-from pyg_spectral.graph.traced import TracedOperator
+from pyg_spectral.graph.recipes import AXIS_OF_FLOW, Recipe, adjacency
 from pyg_spectral.nn.base import KernelMessagePassing
+from pyg_spectral.ops.lookup import prepare, recorded_size
+from pyg_spectral.ops.product import multiply
 
 
 class LightGCNConv(KernelMessagePassing):
@@ -53,38 +54,40 @@ class LightGCNConv(KernelMessagePassing):
     def _convolve(
         self, x: Tensor | OptPairTensor, edge_index: Adj, edge_weight: OptTensor
     ) -> Tensor:
-        side = 1 if self.flow == "source_to_target" else 0  # the end at which messages arrive
+        axis = 1 if self.flow == "source_to_target" else 0  # the end at which messages arrive
         if isinstance(x, Tensor):
             sent: OptTensor = x
             receivers: OptTensor = None
             bipartite = False
         else:
-            sent, receivers = (x[0], x[1]) if side == 1 else (x[1], x[0])
+            sent, receivers = (x[0], x[1]) if axis == 1 else (x[1], x[0])
             bipartite = True
         if not isinstance(sent, Tensor):
             raise TypeError("'x' must be a tensor, or a pair with a tensor for the senders")
         sums_integers = not (self.normalize or sent.is_floating_point() or sent.is_complex())
         check_signal(sent.float() if sums_integers else sent)
-        size = self._size(sent, receivers, edge_index, side)
+        size = self._size(sent, receivers, edge_index, axis)
         # A rectangle is bipartite too, but an `EdgeIndex` may just have guessed its size.
         if size[0] != size[1] and not formats.is_edge_list(edge_index):
             bipartite = True
 
         if not torch.jit.is_scripting():  # noqa: SIM102 (TorchScript skips only a plain test)
             if self._uses_kernels(sent) and not sums_integers:
-                operator = self._prepare(sent, edge_index, edge_weight, size)
-                matrix = operator.derive(self._recipe(bipartite), working_dtype(sent))
-                return self._laid_out(multiply(matrix, widened(sent)).to(sent.dtype))
+                operator = prepare(self._graphs, sent, edge_index, edge_weight, size)
+                matrix = operator.matrix(self._recipe(bipartite), working_dtype(sent))
+                return self._laid_out(multiply(matrix, at_least_float32(sent)).to(sent.dtype))
 
         edges, weight = self._edges(edge_index, edge_weight, size)
         if weight is not None or self.normalize or not self._keeps_loops:
             weight = weights_or_ones(edges, weight, working_dtype(sent))
             weight = adjacency_entries(
-                edges, weight, size, self.normalize, bipartite, side, self._keeps_loops
+                edges, weight, size, self.normalize, bipartite, axis, self._keeps_loops
             )
-        signal = sent if sums_integers else widened(sent)
+        signal = sent if sums_integers else at_least_float32(sent)
         if not torch.jit.is_scripting():
-            edges, signal = self._as_given(edge_index, edges, weight, size, signal, receivers)
+            edges, signal = self._in_callers_form(
+                edge_index, edges, weight, size, signal, receivers
+            )
         # propagate_type: (x: Tensor, edge_weight: OptTensor)
         out = self.propagate(edges, x=signal, edge_weight=weight, size=size)
         return out if sums_integers else out.to(sent.dtype)
@@ -93,27 +96,23 @@ class LightGCNConv(KernelMessagePassing):
         return x_j if edge_weight is None else self._weigh(x_j, edge_weight)
 
     def _recipe(self, bipartite: bool) -> Recipe:
-        side = int(self.flow == "source_to_target")
-        return adjacency_recipe(self.normalize, bipartite, side, self._keeps_loops)
+        return adjacency(self.normalize, bipartite, AXIS_OF_FLOW[self.flow], self._keeps_loops)
 
-    def _size(self, sent: Tensor, receivers: OptTensor, graph: Adj, side: int) -> tuple[int, int]:
+    def _size(self, sent: Tensor, receivers: OptTensor, graph: Adj, axis: int) -> tuple[int, int]:
         """Count the nodes at both ends. Receivers without features are counted by the graph."""
         senders = sent.size(self.node_dim)
         declared: tuple[int | None, int | None] = (None, None)
         if torch.jit.is_scripting():
             declared = formats.declared_size(graph)
-        elif isinstance(graph, (GraphOperator, TracedOperator)):
-            declared = graph.size
         else:
-            formats.check_format(graph, None)
-            declared = formats.declared_size(graph)
-        known = declared[1] if side == 1 else declared[0]
+            declared = recorded_size(graph)
+        known = declared[1] if axis == 1 else declared[0]
         count = senders if known is None else known
         if receivers is not None:
             count = receivers.size(self.node_dim)
-        return (senders, count) if side == 1 else (count, senders)
+        return (senders, count) if axis == 1 else (count, senders)
 
-    def _as_given(
+    def _in_callers_form(
         self,
         graph: Any,
         edges: Tensor,
@@ -123,10 +122,8 @@ class LightGCNConv(KernelMessagePassing):
         receivers: OptTensor,
     ) -> tuple[Any, Any]:
         """Restore the forms that a user's own steps expect: a sparse matrix, a pair of signals."""
-        watches_fused_step = (
-            self._message_and_aggregate_forward_pre_hooks
-            or self._message_and_aggregate_forward_hooks
-            or self._is_overridden("message_and_aggregate")
+        watches_fused_step = has_hooks(self, FUSED_STEP_HOOKS) or self._overrides(
+            "message_and_aggregate"
         )
         if watches_fused_step and not isinstance(graph, GraphOperator) and formats.is_matrix(graph):
             index, values = edges.flip(0), weights_or_ones(edges, weight, signal.dtype)

@@ -6,11 +6,10 @@ from torch import Tensor
 from torch_geometric.nn import Linear
 from torch_geometric.typing import Adj, OptTensor
 
-from pyg_spectral.graph.checks import check_count, check_share
-from pyg_spectral.graph.limits import check_weights
+from pyg_spectral._checks import check_count, check_share, check_weights
 from pyg_spectral.nn.conv.lightgcn_conv import LightGCNConv
-from pyg_spectral.nn.dropout import dropout
 from pyg_spectral.nn.linear import apply_linear
+from pyg_spectral.ops.dropout import dropout
 
 
 class NGCFConv(LightGCNConv):

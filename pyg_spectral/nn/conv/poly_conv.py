@@ -4,13 +4,14 @@ import torch
 from torch import Tensor
 from torch_geometric.typing import Adj, OptTensor
 
-from pyg_spectral.graph.checks import check_channels, check_count, check_signal
-from pyg_spectral.graph.limits import check_weights
-from pyg_spectral.graph.modes import kernels_are_usable, widened, working_dtype
+from pyg_spectral._checks import check_channels, check_count, check_signal, check_weights
+from pyg_spectral._modes import at_least_float32, working_dtype
+from pyg_spectral.graph.recipes import shifted_laplacian
 from pyg_spectral.nn.conv.base import LaplacianConv
+from pyg_spectral.ops.eigenbasis import chebyshev_values
+from pyg_spectral.ops.lookup import prepare
+from pyg_spectral.ops.series import chebyshev_series
 from pyg_spectral.spectral.bases import basis_matrix
-from pyg_spectral.spectral.chebyshev import chebyshev_values
-from pyg_spectral.spectral.series import chebyshev_series
 
 
 class PolyConv(LaplacianConv):
@@ -81,20 +82,17 @@ class PolyConv(LaplacianConv):
             self.weight.fill_(self.basis in ("interpolation", "bernstein"))[0] = 1
 
     def forward(self, x: Tensor, edge_index: Adj, edge_weight: OptTensor = None) -> Tensor:
-        if not torch.jit.is_scripting():
-            self._check_one_signal(x)
         check_signal(x)
         if self.weight.dim() == 2:
             check_channels(x, self.weight.size(1))
         series = self._series(working_dtype(x))
         if not torch.jit.is_scripting():
             self._check_accuracy(x, edge_index, edge_weight)
-        if not torch.jit.is_scripting():  # noqa: SIM102 (TorchScript skips only a plain test)
             if self._uses_kernels(x):
-                matrix = self._operator(x, edge_index, edge_weight).shifted_laplacian(
-                    working_dtype(x), bool(self._loop_weight)
-                )
-                out = chebyshev_series(self._oriented(matrix), widened(x), series)
+                graph = prepare(self._graphs, x, edge_index, edge_weight, (x.size(-2), x.size(-2)))
+                recipe = shifted_laplacian(bool(self._loop_weight), self.flow)
+                matrix = graph.matrix(recipe, working_dtype(x))
+                out = chebyshev_series(matrix, at_least_float32(x), series)
                 return self._laid_out(out.to(x.dtype))
         terms = self._propagated_terms(x, edge_index, edge_weight, self.K, torch.tensor(2.0), None)
         out = torch.stack([series[k] * term for k, term in enumerate(terms)]).sum(0)
@@ -110,9 +108,9 @@ class PolyConv(LaplacianConv):
         """Refuse a long series on a directed graph, where rounding grows 2.4 times a term."""
         is_sensitive = self.basis == "interpolation" and working_dtype(x) == torch.float32
         most = 12 if is_sensitive else 20  # terms that stay within 1e-3 on a one-way ring
-        if self.basis != "chebyshev" and most < self.K and kernels_are_usable():
+        if self.basis != "chebyshev" and most < self.K:
             count = x.size(self.node_dim)
-            self._prepare(x, graph, weight, (count, count)).check_undirected(
+            prepare(self._graphs, x, graph, weight, (count, count)).check_undirected(
                 f"The {self.basis} basis with K above {most}"
             )
 

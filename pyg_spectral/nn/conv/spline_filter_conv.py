@@ -5,11 +5,11 @@ import torch
 from scipy.interpolate import BSpline
 from torch import Tensor
 
+from pyg_spectral._checks import check_count
 from pyg_spectral.graph import Graph, host
-from pyg_spectral.graph.checks import check_count
 from pyg_spectral.nn.conv.fourier_conv import FourierConv
-from pyg_spectral.spectral.chebyshev import MAX_TERMS
-from pyg_spectral.spectral.dense import matmul
+from pyg_spectral.ops.dense import matmul
+from pyg_spectral.ops.recurrence import MAX_TERMS
 
 
 class SplineFilterConv(FourierConv):

@@ -9,16 +9,13 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch_geometric.typing import OptTensor
 
+from pyg_spectral._checks import check_count, check_edge_shape, check_integers, check_range
+from pyg_spectral._modes import at_least_float32, needs_torch_operators
 from pyg_spectral.graph import Graph, GraphCache, GraphOperator, formats
-from pyg_spectral.graph.checks import check_count, check_edge_shape, check_integers, check_range
-from pyg_spectral.graph.indices import checked_nodes, needed_nodes
-from pyg_spectral.graph.limits import check_weights
-from pyg_spectral.graph.lookup import prepare
-from pyg_spectral.graph.modes import kernels_are_usable, widened
-from pyg_spectral.graph.products import pair_products
 from pyg_spectral.nn.base import KernelMessagePassing
-from pyg_spectral.ranks import ALONE
-from pyg_spectral.utils.ranking import top_k
+from pyg_spectral.ops.lookup import prepare
+from pyg_spectral.ops.pairs import checked_nodes, needed_nodes, pair_products
+from pyg_spectral.ops.top_k import top_k
 
 
 class EmbeddingModel(torch.nn.Module):
@@ -29,7 +26,6 @@ class EmbeddingModel(torch.nn.Module):
 
     embedding: torch.nn.Embedding
     convs: Any
-    ranks = ALONE  # among which the columns are shared out
 
     def __init__(self, num_nodes: int, embedding_dim: int, num_layers: int) -> None:
         torch.nn.Module.__init__(self)  # past PyG's `LightGCN`, which ours extends
@@ -40,7 +36,6 @@ class EmbeddingModel(torch.nn.Module):
         self._graphs = GraphCache()
 
     def _table(self) -> torch.nn.Embedding:
-        check_weights(self.num_nodes, self.embedding_dim)
         return torch.nn.Embedding(self.num_nodes, self.embedding_dim)
 
     def _embed(self, graph: Graph, weight: OptTensor, nodes: OptTensor) -> tuple[Tensor, Tensor]:
@@ -49,10 +44,6 @@ class EmbeddingModel(torch.nn.Module):
 
     def get_embedding(self, edge_index: Graph, edge_weight: OptTensor = None) -> Tensor:
         """Return every node's final embedding."""
-        return self.ranks.joined(self.own_columns(edge_index, edge_weight), self.embedding_dim, 1)
-
-    def own_columns(self, edge_index: Graph, edge_weight: OptTensor = None) -> Tensor:
-        """Return this rank's columns of `get_embedding`; all, unless the model is sharded."""
         return self._embed(*self._prepared(edge_index, edge_weight), None)[0]
 
     def forward(
@@ -72,16 +63,17 @@ class EmbeddingModel(torch.nn.Module):
         """Return the pairs' scores, some initial embeddings, and the pairs as rows of those."""
         check_edge_shape(pairs, "edge_label_index")
         pairs = checked_nodes(pairs.long(), self.num_nodes, "edge_label_index")
-        if type(self).get_embedding is not EmbeddingModel.get_embedding:
-            final, initial = self.get_embedding(edge_index, edge_weight), self.embedding.weight
-            ranks = ALONE
-        else:
-            nodes, pairs = needed_nodes(pairs, self.num_nodes)
-            final, initial = self._embed(*self._prepared(edge_index, edge_weight), nodes)
-            ranks = self.ranks
-        if not kernels_are_usable():
-            return (final[pairs[0]] * final[pairs[1]]).sum(-1), initial, pairs
-        return ranks.summed(pair_products(widened(final), pairs)).to(final.dtype), initial, pairs
+        if type(self).get_embedding.__module__.startswith("pyg_spectral."):
+            return self._score(edge_index, edge_weight, *needed_nodes(pairs, self.num_nodes))
+        final = self.get_embedding(edge_index, edge_weight)  # A subclass has its own.
+        return _inner_products(final, pairs), self.embedding.weight, pairs
+
+    def _score(
+        self, graph: Graph, weight: OptTensor, nodes: OptTensor, places: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """`score_pairs`, for pairs that are given as places among some nodes, or among all."""
+        final, initial = self._embed(*self._prepared(graph, weight), nodes)
+        return _inner_products(final, places), initial, places
 
     def predict_link(
         self,
@@ -120,7 +112,7 @@ class EmbeddingModel(torch.nn.Module):
             check_range(dst_index, self.num_nodes, "dst_index")
         distinct, places = sources.unique(return_inverse=True)
         seen = self._seen(edge_index, distinct) if exclude_seen else None
-        return top_k(table[distinct], table, k, seen, dst_index, group=self.ranks.group)[1][places]
+        return top_k(table[distinct], table, k, seen, dst_index)[1][places]
 
     def link_pred_loss(self, pred: Tensor, edge_label: Tensor, **kwargs: Any) -> Tensor:
         """Return `BCEWithLogitsLoss(**kwargs)` of scores against labels of 0 and 1."""
@@ -144,7 +136,11 @@ class EmbeddingModel(torch.nn.Module):
         if node_id is not None:
             nodes = checked_nodes(self._nodes(node_id, "node_id"), self.num_nodes, "node_id")
             rows = rows.index_select(0, nodes.flatten())
-        return loss + lambda_reg * self.ranks.summed(rows.square().sum()) / pos_edge_rank.size(0)
+        return loss + lambda_reg * self.squared_norm(rows) / pos_edge_rank.size(0)
+
+    def squared_norm(self, rows: Tensor, weight: OptTensor = None) -> Tensor:
+        """Return `sum_i weight[i] |rows[i]|^2` for some of the initial embeddings."""
+        return rows.square().sum() if weight is None else _WeightedSquares.apply(rows, weight)
 
     def _nodes(self, selection: Any, name: str) -> Tensor:
         """Return node ids for whatever PyG would index with: ids, a list or a mask."""
@@ -156,7 +152,7 @@ class EmbeddingModel(torch.nn.Module):
 
     def _prepared(self, graph: Graph, weight: OptTensor) -> tuple[Any, OptTensor]:
         """Look the graph up once for all layers, and refuse one on which nothing would spread."""
-        if not kernels_are_usable() or self.num_layers == 0:
+        if needs_torch_operators() or self.num_layers == 0:
             return graph, weight
         table = self.embedding.weight
         operator = prepare(self._graphs, table, graph, weight, (self.num_nodes, self.num_nodes))
@@ -169,14 +165,33 @@ class EmbeddingModel(torch.nn.Module):
         """Pair each node's place in `nodes` with the node itself and with its neighbours."""
         operator = self._graphs.prepare(graph, None, (self.num_nodes, self.num_nodes))
         pairs = [torch.stack([torch.arange(len(nodes), device=nodes.device), nodes])]
-        for side in (0, 1):
-            values = operator.pattern.rows(side).columns  # Any will do; only places count.
-            pairs.append(operator.pattern.select(side, nodes, values)[0].edge_index.flip(0))
+        for axis in (0, 1):
+            values = operator.pattern.rows(axis).columns  # Any will do; only places count.
+            pairs.append(operator.pattern.select(axis, nodes, values)[0].edge_index.flip(0))
         return torch.cat(pairs, dim=1)
 
     def __repr__(self) -> str:
         sizes = f"{self.num_nodes}, {self.embedding_dim}, num_layers={self.num_layers}"
         return f"{type(self).__name__}({sizes})"
+
+
+class _WeightedSquares(torch.autograd.Function):
+    """`sum_i weight_i |x_i|^2`, with one `[N, C]` tensor where autograd would make four."""
+
+    generate_vmap_rule = True
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Tensor, Tensor], output: Tensor) -> None:
+        ctx.save_for_backward(*inputs)
+
+    @staticmethod
+    def forward(x: Tensor, weight: Tensor) -> Tensor:
+        return (x.norm(dim=1).square() * weight).sum()
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
+        x, weight = ctx.saved_tensors
+        return x * (2 * grad * weight).unsqueeze(1), None
 
 
 def bpr_loss(positive: Tensor, negative: Tensor) -> Tensor:
@@ -203,6 +218,10 @@ def evaluating(model: torch.nn.Module) -> Iterator[None]:
     finally:
         for module, training in modes.items():
             module.training = training
+
+
+def _inner_products(table: Tensor, pairs: Tensor) -> Tensor:
+    return pair_products(at_least_float32(table), pairs).to(table.dtype)
 
 
 def _own_edges(graph: Graph) -> Tensor:

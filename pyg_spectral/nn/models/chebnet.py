@@ -10,21 +10,20 @@ from torch_geometric.data import Data
 from torch_geometric.utils import scatter
 
 from pyg_spectral import kernels
+from pyg_spectral._checks import check_count, check_share, check_signal, check_weights
+from pyg_spectral._modes import is_eager, outside_inference_mode
 from pyg_spectral.coarsening import CoarsenedData, Hierarchy
 from pyg_spectral.graph import GraphOperator
-from pyg_spectral.graph.blocks import node_major
-from pyg_spectral.graph.checks import check_count, check_share, check_signal
-from pyg_spectral.graph.limits import check_weights
-from pyg_spectral.graph.lookup import prepare
-from pyg_spectral.graph.modes import is_eager, lasting
 from pyg_spectral.nn.conv.cheb_conv import ChebConv
 from pyg_spectral.nn.conv.fourier_conv import FourierConv
 from pyg_spectral.nn.conv.lanczos_conv import LanczosConv
 from pyg_spectral.nn.conv.spline_filter_conv import SplineFilterConv
-from pyg_spectral.nn.dropout import dropout
 from pyg_spectral.nn.linear import apply_linear
 from pyg_spectral.nn.pool.base import as_hierarchy
 from pyg_spectral.nn.pool.coarsened_pool import CoarsenedPool
+from pyg_spectral.ops.dropout import dropout
+from pyg_spectral.ops.layout import node_major
+from pyg_spectral.ops.lookup import prepare
 
 _CHOICES = {
     "filter": ("chebyshev", "fourier", "spline", "lanczos"),
@@ -232,7 +231,7 @@ class ChebNet(nn.Module):
             )
             self._stage_levels(stored)  # Refuse too few levels before anything changes.
             if stored.sizes != self.hierarchy.sizes:
-                with lasting(), torch.random.fork_rng(devices=[]):
+                with outside_inference_mode(), torch.random.fork_rng(devices=[]):
                     self._resize(_start(nn.ModuleList(self._layers(stored))))
         super()._load_from_state_dict(state_dict, prefix, *args)
 

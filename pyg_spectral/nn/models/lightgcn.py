@@ -5,13 +5,14 @@ from torch import Tensor
 from torch_geometric.nn import models
 from torch_geometric.typing import OptTensor
 
-from pyg_spectral.graph.checks import check_share
-from pyg_spectral.graph.modes import widened, working_dtype
+from pyg_spectral._checks import check_share
+from pyg_spectral._compat import has_hooks
+from pyg_spectral._modes import at_least_float32, working_dtype
 from pyg_spectral.nn.conv import LGConv, LightGCNConv
-from pyg_spectral.nn.dropout import dropout
-from pyg_spectral.nn.linear import has_hooks
 from pyg_spectral.nn.models.base import EmbeddingModel
-from pyg_spectral.spectral.powers import power_sum
+from pyg_spectral.ops.dropout import dropout
+from pyg_spectral.ops.powers import power_sum
+from pyg_spectral.ops.traced import Matrix
 
 
 class LightGCN(EmbeddingModel, models.LightGCN):
@@ -79,29 +80,31 @@ class LightGCN(EmbeddingModel, models.LightGCN):
 
     def _embed(self, graph: Any, weight: OptTensor, nodes: OptTensor) -> tuple[Tensor, Tensor]:
         table, drops = self.embedding.weight, self.training and self.dropout > 0
-        alpha = self.ranks.replicated(self.alpha)
         if self._is_one_polynomial():
             recipe, dtype = self.convs[0]._recipe(bipartite=False), working_dtype(table)
-            matrix = graph.derive(recipe, dtype)
+            matrix = graph.matrix(recipe, dtype)
             if drops:
-                matrix = matrix.with_values(dropout(graph.entries(recipe, dtype), self.dropout))
-            if (values := matrix.learned_values) is not None:
-                matrix = matrix.with_values(self.ranks.replicated(values))
-            final, initial = power_sum(matrix, widened(table), alpha, nodes)
-            return final.to(table.dtype), initial
+                entries = graph.entries(recipe, dtype)
+                matrix = matrix.with_values(dropout(entries, self.dropout))
+            return self._polynomial(matrix, self.alpha, nodes)
         if drops and self.num_layers > 0:
             raise RuntimeError(
                 "Edge dropout needs the fused polynomial, which hooks, explainers, tracing and "
                 "changed layers turn off. Call model.eval(), or set model.dropout = 0"
             )
-        final, x = alpha[0] * table, table
-        for coefficient, conv in zip(alpha[1:], self.convs, strict=True):
+        final, x = self.alpha[0] * table, table
+        for coefficient, conv in zip(self.alpha[1:], self.convs, strict=True):
             x = conv(x, graph, weight)
             final = final + coefficient * x
         return (final, table) if nodes is None else (final[nodes], table[nodes])
 
+    def _polynomial(self, matrix: Matrix, alpha: Tensor, nodes: OptTensor) -> tuple[Tensor, Tensor]:
+        table = self.embedding.weight
+        final, initial = power_sum(matrix, at_least_float32(table), alpha, nodes)
+        return final.to(table.dtype), initial
+
     def _is_one_polynomial(self) -> bool:
-        """Tell whether all layers apply one matrix, with nobody watching them."""
+        """Tell whether all layers apply one matrix, and no hook or subclass needs them called."""
         table = self.embedding.weight
         return (
             all(

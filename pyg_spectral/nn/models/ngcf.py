@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 from torch_geometric.typing import OptTensor
 
+from pyg_spectral._checks import check_weights
 from pyg_spectral.graph import Graph
-from pyg_spectral.graph.limits import check_weights
 from pyg_spectral.nn.conv.ngcf_conv import NGCFConv
 from pyg_spectral.nn.models.base import EmbeddingModel
 

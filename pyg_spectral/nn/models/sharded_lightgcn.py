@@ -4,13 +4,14 @@ from typing import Any, NoReturn
 import torch
 import torch.distributed as dist
 from torch import Tensor
+from torch_geometric.typing import OptTensor
 
-from pyg_spectral.graph.checks import check_count
-from pyg_spectral.graph.limits import check_weights
+from pyg_spectral._checks import check_count
+from pyg_spectral._distributed import Processes
+from pyg_spectral.graph import Graph
 from pyg_spectral.nn.models.lightgcn import LightGCN
-from pyg_spectral.ranks import Ranks
 
-_ROWS_AT_ONCE = 1 << 14  # a multiple of 16, so that pieces take the numbers that a whole table does
+_ROWS_AT_ONCE = 1 << 14  # torch draws normals in 16s, so these pieces get a whole table's numbers
 
 
 class ShardedLightGCN(LightGCN):
@@ -34,20 +35,19 @@ class ShardedLightGCN(LightGCN):
     ) -> None:
         if not dist.is_initialized():
             raise RuntimeError("Call torch.distributed.init_process_group first, under torchrun")
-        self.ranks = Ranks(group or dist.group.WORLD)
-        width, size = check_count(embedding_dim, "embedding_dim", least=1), self.ranks.size
-        if self.ranks.share(width, size - 1).start == width:
+        self.processes = Processes(group or dist.group.WORLD)
+        width, size = check_count(embedding_dim, "embedding_dim", least=1), self.processes.size
+        if self.processes.share(width, size - 1).start == width:
             raise ValueError(
                 f"{width} columns leave the last of {size} ranks without any; use fewer ranks, or "
                 f"a width that is a multiple of {size}"
             )
-        self._columns = self.ranks.share(width)
+        self._columns = self.processes.share(width)
         super().__init__(num_nodes, width, num_layers, **kwargs)
         self.register_state_dict_post_hook(_store_as_shard)
 
     def _table(self) -> torch.nn.Embedding:
         shape = self.num_nodes, self._columns.stop - self._columns.start
-        check_weights(*shape)
         own = torch.empty(shape)
         self._draw(own, 1.0)  # as `Embedding` does, which moves the generator on
         return torch.nn.Embedding.from_pretrained(own, freeze=False)
@@ -63,8 +63,8 @@ class ShardedLightGCN(LightGCN):
         """View a tensor of `embedding.weight`'s shape, such as Adam's moments, as a `DTensor`."""
         from torch.distributed.tensor import DeviceMesh, DTensor, Shard
 
-        mesh = DeviceMesh.from_group(self.ranks.group, columns.device.type)
-        if self.ranks.size > 1:
+        mesh = DeviceMesh.from_group(self.processes.group, columns.device.type)
+        if self.processes.size > 1:
             vars(mesh)["_refuses_pickling"] = _OnePart()  # Copies of the tensor share its mesh.
         shape = torch.Size([self.num_nodes, self.embedding_dim])
         return DTensor.from_local(columns, mesh, [Shard(1)], shape=shape, stride=(shape[1], 1))
@@ -73,7 +73,7 @@ class ShardedLightGCN(LightGCN):
         key = f"{prefix}embedding.weight"
         table: Any = state_dict.get(key)
         if hasattr(table, "to_local"):
-            mesh, own = table.device_mesh, (self.ranks.size, [self.ranks.rank])
+            mesh, own = table.device_mesh, (self.processes.size, [self.processes.rank])
             if (mesh.size(), list(mesh.get_coordinate() or [])) != own:
                 raise ValueError(
                     "These are another rank's columns. Save with torch.distributed.checkpoint, or "
@@ -84,13 +84,41 @@ class ShardedLightGCN(LightGCN):
             state_dict[key] = table[:, self._columns]
         super()._load_from_state_dict(state_dict, prefix, *args)
 
-    def _is_one_polynomial(self) -> bool:
-        if self.num_layers > 0 and not super()._is_one_polynomial():
+    def get_embedding(self, edge_index: Graph, edge_weight: OptTensor = None) -> Tensor:
+        columns = self.own_columns(edge_index, edge_weight)
+        return self.processes.joined(columns, self.embedding_dim, 1)
+
+    def own_columns(self, edge_index: Graph, edge_weight: OptTensor = None) -> Tensor:
+        """Return this rank's columns of `get_embedding`."""
+        return super().get_embedding(edge_index, edge_weight)
+
+    def squared_norm(self, rows: Tensor, weight: OptTensor = None) -> Tensor:
+        return self.processes.summed(super().squared_norm(rows, weight))
+
+    def _score(
+        self, graph: Graph, weight: OptTensor, nodes: OptTensor, places: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        self.processes.check_same_tensor(places if nodes is None else nodes[places], "pairs")
+        scores, initial, places = super()._score(graph, weight, nodes, places)
+        return self.processes.summed(scores), initial, places
+
+    def _embed(self, graph: Any, weight: OptTensor, nodes: OptTensor) -> tuple[Tensor, Tensor]:
+        if self.num_layers == 0:
+            rows = self.embedding.weight if nodes is None else self.embedding.weight[nodes]
+            return self.processes.replicated(self.alpha)[0] * rows, rows
+        if not self._is_one_polynomial():
             raise RuntimeError(
                 "Sharding needs the fused polynomial, which hooks, explainers and changed layers "
                 "turn off"
             )
-        return self.num_layers > 0
+        return super()._embed(graph, weight, nodes)
+
+    def _polynomial(self, matrix: Any, alpha: Tensor, nodes: OptTensor) -> tuple[Tensor, Tensor]:
+        if self.training and self.dropout > 0:
+            self.processes.check_same_tensor(matrix.values[:4096] == 0, "seed for edge dropout")
+        if matrix.is_stepwise:
+            matrix = matrix.with_values(self.processes.replicated(matrix.values))
+        return super()._polynomial(matrix, self.processes.replicated(alpha), nodes)
 
 
 class _OnePart:

@@ -3,12 +3,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from pyg_spectral._checks import check_count, check_signal
 from pyg_spectral.coarsening import CoarsenedData
 from pyg_spectral.coarsening.levels import Levels
-from pyg_spectral.graph import Operator
-from pyg_spectral.graph.checks import check_count, check_signal
 from pyg_spectral.graph.recipes import Size
 from pyg_spectral.nn.base import KernelMessagePassing
+from pyg_spectral.ops.lookup import prepare
+from pyg_spectral.ops.traced import Operator
 
 
 class HierarchyLayer(KernelMessagePassing):
@@ -44,12 +45,12 @@ class HierarchyLayer(KernelMessagePassing):
     def _prepared_membership(
         self, x: Tensor, hierarchy: Levels, fine: int, coarse: int
     ) -> Operator:
-        def prepare() -> Operator:
+        def build() -> Operator:
             edges, size = self._membership(hierarchy, fine, coarse)
-            return self._prepare(x, edges, None, size)
+            return prepare(self._graphs, x, edges, None, size)
 
         names = tuple(f"cluster_{level}" for level in range(fine, coarse))
-        return hierarchy.prepared(names, x, prepare) if names else prepare()
+        return hierarchy.prepared(names, x, build) if names else build()
 
 
 def as_hierarchy(source: object) -> Any:

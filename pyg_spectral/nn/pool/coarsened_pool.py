@@ -7,13 +7,15 @@ from torch_geometric.nn.aggr import MaxAggregation, MeanAggregation, SumAggregat
 from torch_geometric.typing import OptTensor
 from torch_geometric.utils import cumsum, scatter
 
+from pyg_spectral._checks import INDEX_LIMIT, count_graphs
+from pyg_spectral._compat import is_transformed
+from pyg_spectral._modes import at_least_float32, working_dtype
 from pyg_spectral.coarsening import CoarsenedData, Hierarchy
 from pyg_spectral.coarsening.data import graph_attributes
-from pyg_spectral.graph.checks import INDEX_LIMIT, count_graphs
-from pyg_spectral.graph.modes import is_transformed, widened, working_dtype
-from pyg_spectral.graph.pooling import cluster_max
-from pyg_spectral.graph.products import multiply
+from pyg_spectral.graph import recipes
 from pyg_spectral.nn.pool.base import HierarchyLayer, as_hierarchy
+from pyg_spectral.ops.pooling import cluster_max
+from pyg_spectral.ops.product import multiply
 
 
 class CoarsenedPool(HierarchyLayer):
@@ -61,11 +63,11 @@ class CoarsenedPool(HierarchyLayer):
         if not self._uses_kernels(x) or (takes_max and is_transformed()):
             edges, size = self._membership(hierarchy, level, coarse)
             # propagate_type: (x: Tensor)
-            return self.propagate(edges, x=widened(x), size=size).to(x.dtype)
+            return self.propagate(edges, x=at_least_float32(x), size=size).to(x.dtype)
         operator, dtype = self._prepared_membership(x, hierarchy, level, coarse), working_dtype(x)
         takes_mean = isinstance(self.aggr_module, MeanAggregation)
-        matrix = operator.averaging(dtype) if takes_mean else operator.adjacency(dtype)
-        out = (cluster_max if takes_max else multiply)(matrix, widened(x))
+        matrix = operator.matrix(recipes.averaging() if takes_mean else recipes.adjacency(), dtype)
+        out = (cluster_max if takes_max else multiply)(matrix, at_least_float32(x))
         return self._laid_out(out.to(x.dtype))
 
     def aggregate(
@@ -82,7 +84,7 @@ class CoarsenedPool(HierarchyLayer):
         dim, values = self.node_dim % inputs.dim(), inputs.detach()
         along = [-1 if d == dim else 1 for d in range(inputs.dim())]
         owner = index.view(along).expand_as(inputs)
-        shape = [dim_size if d == dim else size for d, size in enumerate(inputs.shape)]
+        shape: Any = [dim_size if d == dim else size for d, size in enumerate(inputs.shape)]
         best = values.new_full(shape, -torch.inf).scatter_reduce(dim, owner, values, "amax")
         wins = (values == best.index_select(dim, index)) | values.isnan()
         places = torch.arange(index.size(0), device=index.device).view(along)

@@ -2,10 +2,11 @@ from typing import Any
 
 from torch import Tensor
 
+from pyg_spectral._modes import at_least_float32, working_dtype
 from pyg_spectral.coarsening import CoarsenedData, Hierarchy
-from pyg_spectral.graph.modes import widened, working_dtype
-from pyg_spectral.graph.products import multiply
+from pyg_spectral.graph import recipes
 from pyg_spectral.nn.pool.base import HierarchyLayer, as_hierarchy
+from pyg_spectral.ops.product import multiply
 
 
 class CoarsenedUnpool(HierarchyLayer):
@@ -37,9 +38,10 @@ class CoarsenedUnpool(HierarchyLayer):
         if not self._uses_kernels(x):
             edges, size = self._membership(hierarchy, fine, level)
             # propagate_type: (x: Tensor)
-            return self.propagate(edges.flip(0), x=widened(x), size=size[::-1]).to(x.dtype)
+            return self.propagate(edges.flip(0), x=at_least_float32(x), size=size[::-1]).to(x.dtype)
         operator = self._prepared_membership(x, hierarchy, fine, level)
-        out = multiply(operator.adjacency(working_dtype(x), side=0), widened(x))
+        matrix = operator.matrix(recipes.adjacency(axis=0), working_dtype(x))
+        out = multiply(matrix, at_least_float32(x))
         return self._laid_out(out.to(x.dtype))
 
     def __repr__(self) -> str:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
-from pyg_spectral.graph.checks import check_count
+from pyg_spectral._checks import check_count
 
 Column: TypeAlias = str | int | None  # a name, a position, or left to the default
 Wanted: TypeAlias = dict[str, Column]  # by role: "user", "item", and perhaps "time" and "rating"

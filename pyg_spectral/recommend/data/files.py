@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from pyg_spectral.graph.checks import check_count
+from pyg_spectral._checks import check_count
 from pyg_spectral.recommend.data.columns import Column, Wanted, find_columns, wanted_columns
 from pyg_spectral.recommend.data.interactions import Interactions
 

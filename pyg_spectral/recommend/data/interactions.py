@@ -11,8 +11,10 @@ from torch import Tensor
 from torch_geometric.data import Data, HeteroData
 from torch_geometric.typing import EdgeType
 
-from pyg_spectral.graph.checks import check_count
+from pyg_spectral._checks import check_count
+from pyg_spectral.builders.bipartite import bipartite_adjacency
 from pyg_spectral.graph.formats import plain
+from pyg_spectral.graph.pairs import count_sides, pair_keys
 from pyg_spectral.graph.pattern import Pattern
 from pyg_spectral.kernels.cpu.building import peel
 from pyg_spectral.recommend.data import splits
@@ -24,7 +26,6 @@ from pyg_spectral.transforms.bipartite_adjacency import (
     find_relation,
     one_relation,
 )
-from pyg_spectral.utils.bipartite import bipartite_adjacency, count_sides, pair_keys
 
 
 class Interactions:

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from pyg_spectral.graph.limits import inferred_count
+from pyg_spectral._checks import inferred_count
 from pyg_spectral.recommend.data.interactions import Interactions
 
 _STRAY = re.compile(r"[^\s0-9]|[0-9]{11}", re.ASCII)

@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from pyg_spectral.graph.checks import check_count, check_share
-from pyg_spectral.graph.seeds import random_state
+from pyg_spectral._checks import check_count, check_share, random_state
 
 
 def at_random(count: int, share: float, seed: int) -> np.ndarray:

@@ -7,12 +7,12 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from pyg_spectral.graph.checks import check_count
+from pyg_spectral._checks import check_count
 from pyg_spectral.recommend.data.interactions import Interactions, as_interactions
 from pyg_spectral.recommend.filtering import tuning
 from pyg_spectral.recommend.filtering.item_filter import FilterSettings, ItemFilter
 from pyg_spectral.recommend.fitted import check_same_ids
-from pyg_spectral.spectral.series import fit_series
+from pyg_spectral.spectral.chebyshev import fit_series
 
 
 class GraphFilterCF:

@@ -11,12 +11,12 @@ from scipy.sparse import csr_array
 from torch import Tensor
 from torch_geometric.typing import OptTensor
 
-from pyg_spectral.graph import GraphOperator
-from pyg_spectral.spectral.bound import top_eigenvalue
-from pyg_spectral.spectral.chebyshev import clenshaw, recur
-from pyg_spectral.spectral.dense import matmul
+from pyg_spectral.graph import GraphOperator, recipes
+from pyg_spectral.ops.dense import matmul
+from pyg_spectral.ops.recurrence import Step, clenshaw, recur
+from pyg_spectral.ops.top_k import BestItems, candidate_items
+from pyg_spectral.spectral.lambda_max import top_eigenvalue
 from pyg_spectral.spectral.subspace import leading_right_vectors
-from pyg_spectral.utils.ranking import Ranking, candidate_items
 
 _BLOCK = 64  # users filtered at once on the CPU: a whole tile of the product, and still in cache
 
@@ -49,8 +49,8 @@ class ItemFilter:
         self.pairs, self.size, self.settings, self.num_items = pairs, size, settings, size[1]
         weight = _normalised(pairs, size, settings)
         # N takes items to users, and its transpose takes them back.
-        self.matrix = GraphOperator(pairs, weight, size).to(device).adjacency(torch.float32, side=0)
-        self._sides = [self.matrix.t(), self.matrix]
+        graph = GraphOperator(pairs, weight, size).to(device)
+        self.matrix = graph.matrix(recipes.adjacency(axis=0), torch.float32)
         self.degree = pairs[1].bincount(minlength=size[1]).to(device, torch.float32)
         if vectors is None:
             wanted = settings.rank > 0 and any(settings.low_rank_weight)
@@ -60,6 +60,13 @@ class ItemFilter:
                 else torch.empty(size[1], 0)
             )
         self.vectors = vectors.to(device)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "matrix"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        arguments = state["pairs"], state["size"], state["settings"], state["degree"].device
+        ItemFilter.__init__(self, *arguments, state["vectors"])
 
     def state(self) -> dict[str, Any]:
         settings = dataclasses.asdict(self.settings)
@@ -80,11 +87,11 @@ class ItemFilter:
     ) -> tuple[Tensor, Tensor]:
         """Rank for the users of `[2, E]` pairs, which are sorted by user."""
         items = candidate_items(candidates, self.num_items, self.degree.device)
-        ranking = Ranking((num_users, self.num_items), k, items, exclude, self.degree)
+        best = BestItems((num_users, self.num_items), k, items, exclude, self.degree)
         for users, block in self.blocks(histories, num_users):
             scores = self.scores(block, len(users))
-            ranking.offer((scores if candidates is None else scores[items]).t().contiguous(), users)
-        return ranking.result()
+            best.offer((scores if candidates is None else scores[items]).t().contiguous(), users)
+        return best.result()
 
     def blocks(self, histories: Tensor, num_users: int) -> Iterator[tuple[Tensor, Tensor]]:
         """Yield some users at a time, and their pairs with the users numbered from 0."""
@@ -138,7 +145,7 @@ class ItemFilter:
 
     def terms(self, signal: Tensor, count: int) -> Iterator[Tensor]:
         """Yield the `[items, users]` terms that `polynomial` sums."""
-        for j, term in enumerate(recur(self._sides, signal, 2 * count - 1)):
+        for j, term in enumerate(recur(self._round_trips(count - 1), signal)):
             if j % 2 == 0:
                 yield _sign(j) * term[0]
 
@@ -146,10 +153,15 @@ class ItemFilter:
         """Apply `sum c_k T_k(I - 2P)`."""
         last = max((k for k, c in enumerate(coefficients) if c), default=0)
 
-        def term(j: int) -> tuple[float, Tensor] | None:
-            return None if j % 2 else (_sign(j) * coefficients[j // 2], signal)
+        terms = (
+            None if j % 2 else (_sign(j) * coefficients[j // 2], signal)
+            for j in reversed(range(2 * last + 1))
+        )
+        return clenshaw(self._round_trips(last)[::-1], terms)[0]
 
-        return clenshaw(self._sides, term, 2 * last + 1)[0]
+    def _round_trips(self, count: int) -> list[Step]:
+        """Return the steps from the items to the users and back, `count` times."""
+        return [self.matrix.step, self.matrix.t().step] * count
 
 
 def _sign(j: int) -> int:

@@ -14,14 +14,13 @@ import torch.nn.functional as F
 from torch import Tensor
 from tqdm.auto import tqdm
 
-from pyg_spectral.graph.checks import check_count
-from pyg_spectral.graph.seeds import random_state
+from pyg_spectral._checks import check_count, random_state
+from pyg_spectral.ops.dense import matmul
 from pyg_spectral.recommend.data.interactions import Interactions
 from pyg_spectral.recommend.evaluation import HeldOut
 from pyg_spectral.recommend.filtering.item_filter import FilterSettings, ItemFilter
 from pyg_spectral.recommend.scoring import Filtered
 from pyg_spectral.recommend.top_items import TopItems
-from pyg_spectral.spectral.dense import matmul
 
 _USERS = 10_000  # held-out users; the time depends on this, not on how many there are in all
 _TERMS = 9

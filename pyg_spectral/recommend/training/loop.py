@@ -9,7 +9,8 @@ import time
 from torch import Tensor
 from tqdm.auto import tqdm
 
-from pyg_spectral.graph.checks import check_count
+from pyg_spectral._checks import check_count
+from pyg_spectral._distributed import Processes
 from pyg_spectral.nn import ShardedLightGCN
 from pyg_spectral.nn.models.base import EmbeddingModel
 from pyg_spectral.recommend.data.interactions import Interactions, as_interactions
@@ -101,11 +102,12 @@ def fit(
         "sample_by": str(sample_by),
         "seed": check_count(seed, "seed", most=2**63 - 1),
     }
-    model.ranks.check_same({**settings, "epochs": epochs, "patience": patience, **counts})
+    processes = Processes.of(model)
+    processes.check_same({**settings, "epochs": epochs, "patience": patience, **counts})
     kind = ShardedCheckpoint if isinstance(model, ShardedLightGCN) else Checkpoint
     store = checkpoint and kind(checkpoint, settings, model, trainer.optimizer)
     run = store.resume(epochs) if store else Progress()
-    is_first_process = model.ranks.rank == 0
+    is_first_process = processes.rank == 0
     if run.history and is_first_process:
         print(f"Resuming from {checkpoint} after epoch {len(run.history)}", file=sys.stderr)
     if validation and run.best_weights is not None:

@@ -1,12 +1,10 @@
 """The LightGCN authors' loss."""
 
-from typing import Any
-
 import torch
 from torch import Tensor
 
+from pyg_spectral._modes import working_dtype
 from pyg_spectral.graph import Graph
-from pyg_spectral.graph.modes import working_dtype
 from pyg_spectral.nn.models.base import EmbeddingModel, bpr_loss
 
 
@@ -27,24 +25,5 @@ def triple_loss(
     shares = torch.full_like(nodes, unseen_share, dtype=working_dtype(initial))
     shares[:2].fill_(1)
     counts = shares.new_zeros(len(initial)).index_add(0, nodes.flatten(), shares.flatten())
-    penalty = _WeightedSquares.apply(initial, (counts / len(users)).to(initial.dtype))
-    return bpr_loss(scores[0], scores[1:].t()) + l2 * model.ranks.summed(penalty)
-
-
-class _WeightedSquares(torch.autograd.Function):
-    """`sum_i weight_i |x_i|^2 / 2`, with one `[N, C]` tensor where autograd would make four."""
-
-    generate_vmap_rule = True
-
-    @staticmethod
-    def setup_context(ctx: Any, inputs: tuple[Tensor, Tensor], output: Tensor) -> None:
-        ctx.save_for_backward(*inputs)
-
-    @staticmethod
-    def forward(x: Tensor, weight: Tensor) -> Tensor:
-        return (x.norm(dim=1).square() * weight).sum() / 2
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
-        x, weight = ctx.saved_tensors
-        return x * (grad * weight).unsqueeze(1), None
+    penalty = model.squared_norm(initial, (counts / len(users)).to(initial.dtype)) / 2
+    return bpr_loss(scores[0], scores[1:].t()) + l2 * penalty

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from pyg_spectral.graph.checks import check_count
+from pyg_spectral._checks import check_count
 from pyg_spectral.recommend.data.interactions import Interactions, as_interactions
 
 _MOST_NEGATIVES_EACH = 1 << 20

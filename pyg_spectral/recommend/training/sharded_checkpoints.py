@@ -18,16 +18,16 @@ class ShardedCheckpoint(Checkpoint):
     def _write(self, content: dict[str, Any]) -> None:
         import torch.distributed.checkpoint as dcp
 
-        ranks, run, states = self.model.ranks, content["run"], content["optimizer"]["state"]
+        processes, run, states = self.model.processes, content["run"], content["optimizer"]["state"]
         folder = self.path / f"shards-of-epoch-{len(run['history'])}"
-        if ranks.rank == 0:
+        if processes.rank == 0:
             shutil.rmtree(folder, ignore_errors=True)  # what a killed run left
             folder.mkdir(parents=True)
             for older in set(self.path.glob("shards-of-epoch-*")) - {folder}:
                 shutil.copymode(older, folder)
-        ranks.from_all(None)  # a barrier
+        processes.from_all(None)  # a barrier
         tensors = self._tensors(content["model"], run["best_weights"], states)
-        dcp.save(tensors, checkpoint_id=folder, process_group=ranks.group)
+        dcp.save(tensors, checkpoint_id=folder, process_group=processes.group)
         names = sorted(file.name for file in folder.iterdir())
         summary = {
             "settings": content["settings"],
@@ -36,17 +36,17 @@ class ShardedCheckpoint(Checkpoint):
             "shards": folder.name,
             "digests": self._digests(folder, names),
         }
-        if ranks.rank == 0:
+        if processes.rank == 0:
             storage.save(self.path / "run.pt", "sharded checkpoint", summary)
             for older in set(self.path.glob("shards-of-epoch-*")) - {folder}:
                 shutil.rmtree(older)
-        ranks.from_all(None)
+        processes.from_all(None)
 
     def _read(self) -> dict[str, Any] | None:
         if self.path.is_file():
             raise ValueError(f"{self.path} is a file, but a sharded model's checkpoint is a folder")
         exists = (self.path / "run.pt").exists()
-        self.model.ranks.check_same({"checkpoint, on a file system that they share": exists})
+        self.model.processes.check_same({"checkpoint, on a file system that they share": exists})
         return storage.load(self.path / "run.pt", "sharded checkpoint") if exists else None
 
     def _complete(self, content: dict[str, Any]) -> None:
@@ -68,7 +68,7 @@ class ShardedCheckpoint(Checkpoint):
         content["model"] = self.model.state_dict()
         run["best_weights"] = run["best_weights"] and copy.deepcopy(content["model"])
         tensors = self._tensors(content["model"], run["best_weights"], states)
-        dcp.load(tensors, checkpoint_id=folder, process_group=self.model.ranks.group)
+        dcp.load(tensors, checkpoint_id=folder, process_group=self.model.processes.group)
 
     def _tensors(self, model: Any, best: Any, states: dict[int, Any]) -> dict[str, Any]:
         """Return views of all tensors, with those of the table's shape as shards."""
@@ -80,10 +80,10 @@ class ShardedCheckpoint(Checkpoint):
         return {"model": model, "optimizer": moments, **({"best": best} if best else {})}
 
     def _digests(self, folder: Path, names: list[str]) -> dict[str, str | None]:
-        ranks, own = self.model.ranks, {}
-        for name in names[ranks.rank :: ranks.size]:
+        processes, own = self.model.processes, {}
+        for name in names[processes.rank :: processes.size]:
             own[name] = _digest(folder / name) if (folder / name).exists() else None
-        return {name: digest for part in ranks.from_all(own) for name, digest in part.items()}
+        return {name: digest for part in processes.from_all(own) for name, digest in part.items()}
 
 
 def _digest(path: Path) -> str:

@@ -1,7 +1,10 @@
 """The functional API. Graphs come back as `(edge_index, edge_weight)`."""
 
+from pyg_spectral.builders.bipartite import bipartite_adjacency
+from pyg_spectral.builders.knn import grid_graph, knn_graph
+from pyg_spectral.builders.rewiring import replace_random_edges
 from pyg_spectral.coarsening import coarsen, graclus, normalized_cut
-from pyg_spectral.spectral.bound import lambda_max
+from pyg_spectral.ops.product import spmm
 from pyg_spectral.spectral.chebyshev import chebyshev_basis
 from pyg_spectral.spectral.filtering import inverse_spectral_filter, spectral_filter
 from pyg_spectral.spectral.fourier import (
@@ -9,11 +12,9 @@ from pyg_spectral.spectral.fourier import (
     fourier_transform,
     inverse_fourier_transform,
 )
+from pyg_spectral.spectral.lambda_max import lambda_max
 from pyg_spectral.spectral.lanczos import lanczos_basis
 from pyg_spectral.spectral.laplacian import laplacian, rescale_laplacian
-from pyg_spectral.utils.bipartite import bipartite_adjacency
-from pyg_spectral.utils.knn import grid_graph, knn_graph
-from pyg_spectral.utils.rewiring import replace_random_edges
 
 __all__ = [
     "bipartite_adjacency",
@@ -33,4 +34,5 @@ __all__ = [
     "replace_random_edges",
     "rescale_laplacian",
     "spectral_filter",
+    "spmm",
 ]

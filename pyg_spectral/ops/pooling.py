@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 
 from pyg_spectral import kernels
-from pyg_spectral.graph.blocks import on_blocks
 from pyg_spectral.graph.matrix import SparseMatrix
-from pyg_spectral.graph.primitive import Primitive
-from pyg_spectral.graph.traced import Matrix
+from pyg_spectral.ops.layout import on_blocks
+from pyg_spectral.ops.primitive import Primitive
+from pyg_spectral.ops.traced import Matrix
 
 
 def cluster_max(membership: Matrix, x: Tensor) -> Tensor:
@@ -18,7 +18,13 @@ def cluster_max(membership: Matrix, x: Tensor) -> Tensor:
 
     The gradient goes to the first node that has the maximum.
     """
-    return on_blocks(lambda blocks: _Max.apply(membership, blocks)[0], x)
+
+    def pool(signal: Tensor) -> Tensor:
+        if signal.dim() == 2:
+            return _Max.apply(membership, signal.unsqueeze(0))[0].squeeze(0)
+        return _Max.apply(membership, signal)[0]
+
+    return on_blocks(pool, x)
 
 
 class _Max(Primitive):

@@ -5,8 +5,8 @@ from scipy.sparse import csr_array, triu
 from torch import Tensor
 from torch_geometric.typing import OptTensor
 
+from pyg_spectral._checks import random_state
 from pyg_spectral.graph import Graph, GraphOperator, host
-from pyg_spectral.graph.seeds import random_state
 
 
 def replace_random_edges(

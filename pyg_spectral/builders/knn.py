@@ -8,10 +8,9 @@ from scipy.sparse import csr_array
 from torch import Tensor
 from torch_geometric.typing import OptTensor
 
+from pyg_spectral._checks import all_finite, check_count, count_graphs, first_true
+from pyg_spectral.builders.neighbors import Metric, nearest_neighbors
 from pyg_spectral.graph import host
-from pyg_spectral.graph.checks import all_finite, check_count, count_graphs, first_true
-from pyg_spectral.graph.limits import check_memory
-from pyg_spectral.utils.neighbors import Metric, nearest_neighbors
 
 
 def knn_graph(
@@ -103,8 +102,8 @@ def grid_positions(height: int, width: int | None = None) -> Tensor:
 
 
 def _check_size(num_points: int, k: int) -> None:
-    check_count(2 * k * num_points, "2 k N, the bound on the edge count,")
-    check_memory((60 * k + 100) * num_points, f"{k:,} neighbours of {num_points:,} points")
+    # The search holds about 60 bytes for each neighbour, so this limit is 32 GB.
+    check_count(k * num_points, "k times the number of points", most=1 << 29)
 
 
 def _checked_points(pos: Tensor) -> Tensor:

@@ -1,54 +1,48 @@
 """Chebyshev series: one polynomial of a sparse matrix, applied with no stack of terms."""
 
-import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from pyg_spectral.graph import Matrix, SparseMatrix
-from pyg_spectral.graph.blocks import on_blocks
-from pyg_spectral.graph.primitive import Primitive
-from pyg_spectral.graph.products import as_addends
-from pyg_spectral.spectral.chebyshev import chebyshev_values, clenshaw, recur
-
-
-def chebyshev_nodes(count: int) -> Tensor:
-    """Return the roots of `T_count`, falling from near 1 to near -1, in float64."""
-    return torch.cos(
-        (torch.arange(count, dtype=torch.float64, device="cpu") + 0.5) * math.pi / count
-    )
-
-
-def fit_series(values: Tensor, K: int) -> Tensor:
-    """Return the first K coefficients of the polynomial through `[..., n]` values at the nodes."""
-    count = values.size(-1)
-    table = chebyshev_values(chebyshev_nodes(count), K) * (2 / count)
-    table[:, 0] /= 2
-    return values @ table.to(values)
+from pyg_spectral import kernels
+from pyg_spectral.graph import SparseMatrix
+from pyg_spectral.ops.layout import on_blocks
+from pyg_spectral.ops.primitive import Primitive
+from pyg_spectral.ops.recurrence import clenshaw, recur, step_of
+from pyg_spectral.ops.traced import Matrix
 
 
 def chebyshev_series(matrix: Matrix, x: Tensor, coefficients: Tensor) -> Tensor:
     """Return `sum_k coefficients[k] T_k(matrix) @ x`, for `[K]` or per-channel `[K, C]` ones."""
 
     def apply(blocks: Tensor) -> Tensor:
-        own, width = coefficients, blocks.size(2)
+        own, width = coefficients, blocks.size(-1)
         if own.dim() == 2 and width > own.size(1):  # Signals were folded into channels.
             own = own.repeat(1, width // own.size(1))
-        if matrix.is_stepwise:
-            return clenshaw([matrix], lambda k: (1.0, own[k] * blocks), len(own))
-        return _Series.apply(matrix, blocks, own)
+        return (_Series.run if matrix.is_stepwise else _Series.apply)(matrix, blocks, own)
 
     return on_blocks(apply, x)
+
+
+def multiples(x: Tensor, coefficients: Tensor, is_recorded: bool) -> Iterator[kernels.Addend]:
+    """Yield `coefficients[k] * x` from the last k down, as numbers for a kernel where possible."""
+    if coefficients.dim() == 1 and kernels.is_on_host(x) and not is_recorded:
+        for number in reversed(coefficients.tolist()):
+            yield number, x
+    else:
+        for coefficient in reversed(coefficients.unbind()):
+            yield 1.0, coefficient * x
 
 
 class _Series(Primitive):
     schema = "chebyshev_series(Tensor x, Tensor coefficients) -> Tensor"
 
     @staticmethod
-    def run(matrix: SparseMatrix, x: Tensor, coefficients: Tensor) -> Tensor:
-        return clenshaw([matrix], as_addends(coefficients, x), len(coefficients))
+    def run(matrix: Matrix, x: Tensor, coefficients: Tensor) -> Tensor:
+        terms = multiples(x, coefficients, matrix.is_stepwise)
+        return clenshaw([step_of(matrix)] * (len(coefficients) - 1), terms)
 
     @staticmethod
     def empty(matrix: Matrix, x: Tensor, coefficients: Tensor) -> Tensor:
@@ -80,13 +74,12 @@ class _Gradients(Primitive):
     ) -> tuple[Tensor, Tensor]:
         grad, x = grad.contiguous(), x.contiguous()
         grad_x, products = x.new_zeros(x.shape if needs_x else 0), []
-        terms = recur([matrix], grad, len(coefficients))
+        terms = recur([step_of(matrix)] * (len(coefficients) - 1), grad)
         for coefficient, term in zip(coefficients, terms, strict=True):
-            term = term.clone() if torch.is_grad_enabled() else term  # Autograd keeps this one.
             if coefficient.dim() == 0:
                 products.append(torch.vdot(x.view(-1), term.view(-1)))
             else:
-                products.append((x.conj() * term).sum((0, 1)))
+                products.append((x.conj() * term).flatten(0, -2).sum(0))
             if needs_x:
                 grad_x.addcmul_(term, coefficient)
         return grad_x, torch.stack(products).real

@@ -1,26 +1,58 @@
-"""A Chebyshev filter applied in a small symmetric matrix's eigenbasis."""
+"""Filtering in a matrix's eigenbasis, by dense products."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import torch
+from numpy.polynomial.chebyshev import chebvander
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import shortest_path
 from torch import Tensor
 
-from pyg_spectral.graph import Matrix, SparseMatrix
-from pyg_spectral.graph.primitive import Primitive
-from pyg_spectral.spectral.chebyshev import chebyshev_sum, chebyshev_terms, chebyshev_values
-from pyg_spectral.spectral.dense import matmul
-from pyg_spectral.spectral.fourier import as_rows, as_signal, fourier_filter, on_nodes
+from pyg_spectral.graph import SparseMatrix, host
+from pyg_spectral.ops.dense import matmul
+from pyg_spectral.ops.layout import is_node_major
+from pyg_spectral.ops.primitive import Primitive
+from pyg_spectral.ops.recurrence import polynomial_sum, polynomial_terms
+from pyg_spectral.ops.traced import Matrix
+
+
+def filter_in_basis(eigenvectors: Tensor, x: Tensor, response: Tensor) -> Tensor:
+    """Mix a signal's channels by one `[in, out]` matrix of `response` for each frequency."""
+    mixed = matmul(_on_nodes(eigenvectors.t(), _as_rows(x)), response)
+    return _as_signal(_on_nodes(eigenvectors, mixed), x)
 
 
 def eigenbasis_filter(matrix: Matrix, x: Tensor, weight: Tensor) -> Tensor | None:
     """Return `chebyshev_filter`'s result, or None if the matrix is known to have no such basis."""
     if not isinstance(matrix, SparseMatrix):
-        return as_signal(_Filter.apply(matrix, as_rows(x), weight)[0], x)
+        return _as_signal(_Filter.apply(matrix, _as_rows(x), weight)[0], x)
     basis = _eigenbasis(matrix, len(weight))
-    return None if basis is None else fourier_filter(basis[0], x, _response(basis[1], weight))
+    return None if basis is None else filter_in_basis(basis[0], x, _response(basis[1], weight))
+
+
+def chebyshev_values(points: Tensor, K: int) -> Tensor:
+    """Return `T_k(points)` as `[..., K]`, without gradients to the points."""
+    table = chebvander(host.to_array(points.cpu().double()), K - 1)
+    return torch.from_numpy(table).view(*points.shape, K).to(points).contiguous()
+
+
+def _as_rows(x: Tensor) -> Tensor:
+    """Turn `[..., N, C]` into `[N, B, C]`."""
+    # ONNX's older exporter mistranslates a negative dimension in `movedim`.
+    return x.movedim(x.dim() - 2, 0).reshape(x.size(-2), math.prod(x.shape[:-2]), x.size(-1))
+
+
+def _as_signal(rows: Tensor, like: Tensor) -> Tensor:
+    """Undo `_as_rows`, in the order that `like` has in memory."""
+    out = rows.view(rows.size(0), *like.shape[:-2], rows.size(2)).movedim(0, like.dim() - 2)
+    return out if is_node_major(like) else out.contiguous()
+
+
+def _on_nodes(matrix: Tensor, rows: Tensor) -> Tensor:
+    """Multiply `[N, B, C]` by a dense `[M, N]` matrix."""
+    return matmul(matrix, rows.flatten(1)).view(matrix.size(0), *rows.shape[1:])
 
 
 def _response(table: Tensor, weight: Tensor) -> Tensor:
@@ -69,9 +101,9 @@ class _Filter(Primitive):
     def run(matrix: SparseMatrix, x: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
         if (basis := _eigenbasis(matrix, len(weight))) is None:
             terms = torch.einsum("nbi,koi->bnko", x, weight)
-            return chebyshev_sum(matrix, terms).transpose(0, 1), x.clone()
-        x = on_nodes(basis[0].t(), x)
-        return on_nodes(basis[0], matmul(x, _response(basis[1], weight))), x
+            return polynomial_sum(matrix, terms).transpose(0, 1), x.clone()
+        x = _on_nodes(basis[0].t(), x)
+        return _on_nodes(basis[0], matmul(x, _response(basis[1], weight))), x
 
     @staticmethod
     def empty(matrix: Matrix, x: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
@@ -92,12 +124,12 @@ class _Gradients(Primitive):
     @staticmethod
     def run(matrix: SparseMatrix, grad: Tensor, x: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
         if (basis := _eigenbasis(matrix, len(weight))) is None:
-            terms = chebyshev_terms(matrix.t(), grad.transpose(0, 1), len(weight))
+            terms = polynomial_terms(matrix.t(), grad.transpose(0, 1), len(weight))
             grad_x = torch.einsum("bnko,koi->nbi", terms, weight)
             return grad_x, torch.einsum("bnko,nbi->koi", terms, x)
         vectors, table = basis
-        grad = on_nodes(vectors.t(), grad)
-        grad_x = on_nodes(vectors, matmul(grad, _response(table, weight.mT)))
+        grad = _on_nodes(vectors.t(), grad)
+        grad_x = _on_nodes(vectors, matmul(grad, _response(table, weight.mT)))
         return grad_x, matmul(table.t(), matmul(grad.mT, x).flatten(1)).view(weight.shape)
 
     @staticmethod

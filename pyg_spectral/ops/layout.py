@@ -1,11 +1,12 @@
 """Between the caller's `[..., N, C]` signals and the kernels' `[B, N, C]` blocks.
 
 A `[B, N, C]` signal may lie node-major in memory, as a transposed `[N, B, C]`. It is then one wide
-block as it stands. Results keep their input's order, so a model pays for that layout only once.
+`[N, B C]` block as it stands. Results keep that order, so a model pays for it only once.
 """
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 from torch import Tensor
 
@@ -22,17 +23,17 @@ def is_node_major(x: Tensor, node_dim: int = -2) -> bool:
     return is_batch and 0 < x.stride(0) < x.stride(1)
 
 
-def on_rows(function: Callable[[Tensor], Tensor], x: Tensor, node_dim: int = -2) -> Tensor:
+def on_rows(function: Callable[..., Tensor], x: Tensor, *args: Any, node_dim: int = -2) -> Tensor:
     """Apply a function that treats all nodes and signals alike, in their order in memory."""
-    if is_node_major(x, node_dim):
-        return function(x.transpose(0, 1)).transpose(0, 1)
-    return function(x)
+    if x.dim() > -node_dim and is_node_major(x, node_dim):
+        return function(x.transpose(0, 1), *args).transpose(0, 1)
+    return function(x, *args)
 
 
 def on_blocks(function: Callable[[Tensor], Tensor], x: Tensor, node_dim: int = -2) -> Tensor:
-    """Apply a function of `[B, N, ..., C]` that treats blocks and channels independently."""
+    """Apply a function of `[N, ..., C]` or `[B, N, ..., C]` whose channels are independent."""
     if x.dim() == -node_dim:
-        return function(x.unsqueeze(0)).squeeze(0)
+        return function(x)
     if is_node_major(x, node_dim):
         return _folded(function, x)
     leading = x.shape[:node_dim]
@@ -44,5 +45,5 @@ def on_blocks(function: Callable[[Tensor], Tensor], x: Tensor, node_dim: int = -
 
 
 def _folded(function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
-    out = function(x.movedim(0, -2).flatten(-2).unsqueeze(0))
-    return out.squeeze(0).unflatten(-1, (x.size(0), x.size(-1))).movedim(-2, 0)
+    out = function(x.movedim(0, -2).flatten(-2))
+    return out.unflatten(-1, (x.size(0), x.size(-1))).movedim(-2, 0)

@@ -1,6 +1,5 @@
 """Work that is shared out among the processes of a `torch.distributed` group."""
 
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -9,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 
-class Ranks:
+class Processes:
     """A process group, or without one this process alone.
 
     Every rank must call the same methods in the same order. Gradients assume that all ranks go on
@@ -21,7 +20,12 @@ class Ranks:
         self.size: int = 1 if group is None else group.size()
         self.rank: int = 0 if group is None else group.rank()
 
-    def __deepcopy__(self, memo: object) -> "Ranks":
+    @classmethod
+    def of(cls, model: Any) -> "Processes":
+        """Return those over which a model is sharded."""
+        return getattr(model, "processes", None) or cls()
+
+    def __deepcopy__(self, memo: object) -> "Processes":
         return self  # A group cannot be copied.
 
     def share(self, total: int, rank: int | None = None) -> slice:
@@ -78,24 +82,16 @@ class Ranks:
         if differing := [key for key in values if any(v[key] != values[key] for v in everyone)]:
             raise ValueError(f"All ranks must pass the same {' and '.join(differing)}")
 
-    def by_users(
-        self,
-        users: Tensor,
-        exclude: Tensor | None,
-        rank_items: Callable[[slice, Tensor | None], tuple[Tensor, Tensor]],
-    ) -> tuple[Tensor, Tensor]:
-        """Rank for this rank's share of some users, and return all their scores and items."""
-        count, own = len(users), self.share(len(users))
+    @torch.compiler.disable
+    def check_same_tensor(self, tensor: Tensor, name: str) -> None:
+        """Compare a checksum of some integers, at the cost of one small collective."""
         if self.size > 1:
-            self.check_same({"users": hash(tuple(users.tolist()))})
-        if self.size > 1 and exclude is not None:
-            rows, items = exclude[:, (exclude[0] >= own.start) & (exclude[0] < own.stop)]
-            exclude = torch.stack([rows - own.start, items])
-        scores, items = rank_items(own, exclude)
-        return self.joined(scores, count, 0), self.joined(items, count, 0)
-
-
-ALONE = Ranks()
+            places = torch.arange(1, tensor.numel() + 1, device=tensor.device)
+            checksum = ((tensor.flatten() + 1) * (places * places % 1_000_003)).sum()
+            extremes = torch.stack([checksum, -checksum])
+            dist.all_reduce(extremes, dist.ReduceOp.MAX, self.group)
+            if extremes.sum() != 0:
+                raise ValueError(f"All ranks must use the same {name}")
 
 
 class _Sum(torch.autograd.Function):

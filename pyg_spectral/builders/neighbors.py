@@ -10,7 +10,7 @@ from torch import Tensor
 
 from pyg_spectral.kernels.cpu import kdtree
 from pyg_spectral.kernels.cpu.runtime import start_threads
-from pyg_spectral.utils.ranking import top_k
+from pyg_spectral.ops.top_k import top_k
 
 Metric: TypeAlias = str | Callable[[np.ndarray, np.ndarray], float]
 Neighbors: TypeAlias = tuple[np.ndarray, np.ndarray]  # [N, k] distances and indices

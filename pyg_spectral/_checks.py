@@ -1,11 +1,13 @@
 """Checks of user input. Those on tensors also compile under TorchScript."""
 
+import math
 import numbers
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from pyg_spectral.graph.modes import values_are_readable
+from pyg_spectral._modes import values_are_readable
 
 INDEX_LIMIT = 2**31 - 2  # nodes or entries; the kernels index with int32
 
@@ -21,6 +23,29 @@ def check_count(value: int, name: str, least: int = 0, most: int = INDEX_LIMIT) 
     if not least <= value <= most:
         raise ValueError(f"'{name}' must be from {least} to {most:,} (got {value})")
     return int(value)
+
+
+def check_weights(*sizes: int) -> None:
+    """Refuse a layer with 2^31 weights or more, before its many tensors fill the memory."""
+    if math.prod(sizes) > INDEX_LIMIT:
+        shape = " x ".join(f"{size:,}" for size in sizes)
+        raise ValueError(f"{shape} weights are too many; the limit is {INDEX_LIMIT:,}")
+
+
+def inferred_count(index: Tensor, name: str) -> int:
+    """Return the largest index plus one, unless that is plainly a raw id and no count."""
+    count = max(int(index.max()) + 1, 0) if index.numel() > 0 else 0
+    if count > max(100 * index.numel(), 1 << 27):
+        raise ValueError(
+            f"Index {count - 1:,} among only {index.numel():,} looks like a raw id. Number from 0, "
+            f"as torch.unique or Interactions.from_ids do, or pass '{name}', up to 2,147,483,646"
+        )
+    return check_count(count, name)
+
+
+def random_state(seed: int) -> np.random.RandomState:
+    """Check a seed. NumPy freezes this generator's stream, so it means the same in any version."""
+    return np.random.RandomState(check_count(seed, "seed", most=2**32 - 1))
 
 
 def check_share(value: float, name: str) -> float:
@@ -103,6 +128,11 @@ def check_device(tensor: Tensor, edge_index: Tensor, name: str) -> None:
 
 
 def check_signal(x: Tensor) -> None:
+    if not isinstance(x, Tensor):
+        raise TypeError(
+            "'x' must be one tensor. For a pair on a bipartite graph use LightGCNConv, or join "
+            "both sides into one graph; for an array, see torch.as_tensor"
+        )
     if x.dim() < 2:
         raise ValueError(f"'x' must have shape [..., N, F] (got {list(x.shape)})")
     if not (x.is_floating_point() or x.is_complex()):

@@ -6,13 +6,12 @@ import torch
 from torch import Tensor
 from torch_geometric.typing import OptTensor
 
-from pyg_spectral.graph import formats
-from pyg_spectral.graph.cache import GraphCache, cache_of
-from pyg_spectral.graph.checks import check_device, check_signal
-from pyg_spectral.graph.modes import is_eager, kernels_are_usable
-from pyg_spectral.graph.operator import GraphOperator
+from pyg_spectral._checks import check_device, check_signal
+from pyg_spectral._modes import is_eager
+from pyg_spectral.graph import GraphCache, GraphOperator, formats
+from pyg_spectral.graph.cache import cache_of
 from pyg_spectral.graph.recipes import Size
-from pyg_spectral.graph.traced import Operator, TracedOperator
+from pyg_spectral.ops.traced import Operator, TracedOperator
 
 
 def prepare(
@@ -20,44 +19,44 @@ def prepare(
 ) -> Operator:
     """Return the operator of a graph with `size` sources and targets, on the device of `x`.
 
-    A function has no cache to hold its graph, so the caller's own object does, while it lives.
+    Without a cache, what is prepared is kept for as long as the caller's graph object lives.
     """
     operator: Operator
     if isinstance(graph, TracedOperator):
         return graph
-    if not is_eager():
-        operator = _traced(cache, graph, edge_weight, size)
-    else:
+    if is_eager():
         if cache is None and not isinstance(graph, GraphOperator):
-            formats.check_format(graph, edge_weight)  # Not every object can be an owner.
+            formats.check_format(graph, edge_weight)  # Not every object can own a cache.
         operator = (cache or cache_of(graph, capacity=1)).prepare(graph, edge_weight, size)
-    check_device(x, operator.edge_index, "x")
+    else:
+        operator = _traced(cache, graph, edge_weight, size)
+    check_device(x, operator.edge_list, "x")
     return operator
 
 
 def operator_for(x: Tensor, graph: Any, edge_weight: OptTensor) -> Operator:
     """Check a function's `[..., N, F]` signal, and prepare the graph that it lies on."""
-    if not isinstance(x, Tensor):
-        raise TypeError(f"'x' must be a tensor (got {type(x).__name__}); see torch.as_tensor")
     check_signal(x)
     return prepare(None, x, graph, edge_weight, (x.size(-2), x.size(-2)))
 
 
+def recorded_size(graph: Any) -> tuple[int | None, int | None]:
+    """Return the numbers of sources and targets, where a graph in any format records them."""
+    if isinstance(graph, (GraphOperator, TracedOperator)):
+        return graph.size
+    formats.check_format(graph, None)
+    return formats.declared_size(graph)
+
+
 def _traced(cache: GraphCache | None, graph: Any, weight: OptTensor, size: Size) -> TracedOperator:
-    if not kernels_are_usable():
-        raise RuntimeError(
-            "This has no route through torch's own operators, which torch.jit.trace, ONNX and "
-            "torch.func inside torch.compile need"
-        )
     if isinstance(graph, GraphOperator):
         formats.check_size(graph.size, size)
-        return TracedOperator(graph.token, graph.edge_index, graph.own_weight(weight), size)
+        return TracedOperator(graph.token, graph.edge_list, graph.own_weight(weight), size)
     formats.check_format(graph, weight)
     formats.check_matrix_size(graph, size)
     # The compiler cannot trace a sparse matrix.
     read = _read_untraced if formats.is_matrix(graph) else formats.read_edges
     edges, weight = read(graph, weight)
-    formats.check_bounds(edges, size)
     return TracedOperator(edges if cache is None else cache.token, edges, weight, size)
 
 

@@ -1,26 +1,33 @@
-"""The dense products of a filter, on the kernels' allocator and back end."""
+"""Dense products on the kernels' allocator and back end."""
 
+import math
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from pyg_spectral import kernels
-from pyg_spectral.graph.modes import is_eager, is_transformed
+from pyg_spectral._compat import has_storage
+from pyg_spectral._modes import is_eager, uses_custom_operators
+
+_SMALL = 1 << 21  # multiply-adds; below this, a Python autograd function costs more than it saves
 
 
 def matmul(left: Tensor, right: Tensor) -> Tensor:
     """Return `left @ right` for `[..., M, K] @ [K, N]` or `[B, M, K] @ [B, K, N]`."""
+    is_compiled = torch.compiler.is_compiling()
+    if is_compiled:  # An exported program keeps torch's own product, which every runtime has.
+        pays = uses_custom_operators() and not torch.compiler.is_exporting()
+    else:
+        pays = left.numel() * right.size(-1) >= _SMALL and is_eager()
+    if not pays:
+        return left @ right
     plain = left.is_cpu and right.is_cpu and left.dtype == right.dtype == torch.float32
     # The kernel checks no size, so torch gets whatever does not fit, and reports it.
     fits = left.size(-1) == right.size(-2) and right.shape[:-2] in ((), left.shape[:-2])
     if not (plain and fits) or torch.is_autocast_enabled("cpu"):
         return left @ right
-    if is_eager():
-        return _Matmul.apply(left, right)
-    # An exported program keeps torch's own product, which every runtime has.
-    is_compiled = torch.compiler.is_compiling() and not torch.compiler.is_exporting()
-    return _operator(left, right) if is_compiled and not is_transformed() else left @ right
+    return _operator(left, right) if is_compiled else _Matmul.apply(left, right)
 
 
 def _multiply(left: Tensor, right: Tensor) -> Tensor:
@@ -33,7 +40,7 @@ def _multiply(left: Tensor, right: Tensor) -> Tensor:
 
 
 def _rows(x: Tensor) -> Tensor:
-    return x.flatten(0, -2)
+    return x if x.dim() == 2 else x.reshape(math.prod(x.shape[:-1]), x.size(-1))
 
 
 def _keep(ctx: Any, inputs: tuple[Tensor, Tensor], output: object) -> None:
@@ -61,6 +68,8 @@ class _Matmul(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, Tensor | None]:
+        if not has_storage(grad):  # batched gradients
+            return _gradients(ctx, grad, torch.matmul)
         return _gradients(ctx, grad, _Matmul.apply if torch.is_grad_enabled() else _multiply)
 
 

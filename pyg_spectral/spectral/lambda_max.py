@@ -11,9 +11,10 @@ from scipy.sparse.linalg import ArpackError, eigs
 from torch import Tensor
 from torch_geometric.typing import OptTensor
 
+from pyg_spectral._checks import check_separate, count_graphs
 from pyg_spectral.graph import Graph, GraphOperator, host
-from pyg_spectral.graph.checks import check_separate, count_graphs
 from pyg_spectral.graph.normalization import DEFAULT_NORMALIZATION, check_normalization
+from pyg_spectral.spectral.lanczos import lanczos
 from pyg_spectral.spectral.laplacian import host_laplacian
 
 _DENSE_NODES = 200  # up to here a dense solver is the faster
@@ -112,22 +113,29 @@ def top_eigenvalue(multiply: Callable[[np.ndarray], np.ndarray], start: np.ndarr
 
     ARPACK takes minutes where the top eigenvalues crowd together, as on grids and chains.
     """
-    # Sums go by `einsum`: one call of NumPy's BLAS leaves its threads fighting ours for a while.
-    vector, previous = start / math.sqrt(np.einsum("i,i", start, start)), 0.0
+
+    def inner(left: np.ndarray, right: np.ndarray) -> float:
+        # Not BLAS: after one call, its idle threads compete with the kernels' for a while.
+        return np.einsum("i,i", left, right)
+
+    def normalise(vector: np.ndarray) -> tuple[np.ndarray, float]:
+        length = math.sqrt(inner(vector, vector))
+        return vector / (length or 1), length
+
     diagonal: list[float] = []
-    beside = [0.0]
-    for step in range(1, _LANCZOS_STEPS + 1):
-        image = multiply(vector) - beside[-1] * previous
-        diagonal.append(np.einsum("i,i", vector, image))
-        image -= diagonal[-1] * vector
-        beside.append(math.sqrt(np.einsum("i,i", image, image)))
-        if step % 20 == 0 or beside[-1] <= _RESIDUAL * max(diagonal):
+    beside: list[float] = []
+    for left, middle in lanczos(multiply, normalise(start)[0], inner, normalise):
+        steps = len(diagonal)
+        if steps > 0 and (steps % 20 == 0 or left <= _RESIDUAL * max(diagonal)):
             (top,), ritz = eigh_tridiagonal(
-                diagonal, beside[1:-1], select="i", select_range=(step - 1, step - 1)
+                diagonal, beside[1:], select="i", select_range=(steps - 1, steps - 1)
             )
-            if beside[-1] * abs(ritz[-1, 0]) <= _RESIDUAL * top:
+            if left * abs(ritz[-1, 0]) <= _RESIDUAL * top:
                 return top * (1 + _MARGIN)
-        vector, previous = image / beside[-1], vector
+        if steps == _LANCZOS_STEPS:
+            break
+        diagonal.append(middle)
+        beside.append(left)
     # Kuczynski and Wozniakowski's bound on the relative error from a random start: about 1e-4.
     error = (math.log(1.648 * math.sqrt(len(start)) / _RISK) / (2 * _LANCZOS_STEPS - 1)) ** 2
     return top / (1 - error)

@@ -1,7 +1,6 @@
 """Exact top-k ranking in bounded memory."""
 
 import math
-from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -9,17 +8,15 @@ from torch import Tensor
 from torch_geometric.typing import OptTensor
 
 from pyg_spectral import kernels
-from pyg_spectral.graph.checks import check_count, check_index_vector, first_true
-from pyg_spectral.graph.limits import check_memory
-from pyg_spectral.graph.modes import widened
-from pyg_spectral.ranks import Ranks
-from pyg_spectral.utils.bipartite import count_sides, pair_keys
+from pyg_spectral._checks import check_count, check_index_vector, first_true
+from pyg_spectral._modes import at_least_float32
+from pyg_spectral.graph.pairs import count_sides, pair_keys
 
 _FEW_USERS = 128  # for fewer, sorting and tiling the items takes longer than scoring them
 _MAX_RESULTS = 1 << 30
 
 
-class Ranking:
+class BestItems:
     """Each user's k best items so far. Scores are offered a tile at a time.
 
     Args:
@@ -35,7 +32,6 @@ class Ranking:
     ) -> None:
         self.k = check_count(k, "k", least=1)
         check_count(size[0] * self.k, "users times k", most=_MAX_RESULTS)
-        check_memory(24 * size[0] * self.k, f"{size[0]:,} lists of {self.k:,}", like.device)
         shape = size[0], max(min(self.k, len(items)), 1)
         self._best = like.new_full(shape, -torch.inf), items.new_full(shape, -1)
         self._items, self._seen = items, _seen_columns(size, items, exclude)
@@ -44,7 +40,7 @@ class Ranking:
         """Take some users' scores for the columns from `first` on. They may be overwritten."""
         kernels.backend(scores).keep_best(scores, first, users, self._items, self._seen, self._best)
 
-    def bar(self, users: Tensor) -> Tensor:
+    def threshold(self, users: Tensor) -> Tensor:
         """Return the score that an item must reach to enter each user's list."""
         return self._best[0][:, 0].index_select(0, users)
 
@@ -87,56 +83,26 @@ def top_k(
     exclude: OptTensor = None,
     candidates: OptTensor = None,
     batch_size: int = 2048,
-    group: Any = None,
 ) -> tuple[Tensor, Tensor]:
-    """Return each user's k best `(scores, items)` by inner product, the best first.
-
-    The result is exact, and ties go to the lower item. A user with fewer than k items to choose
-    from has a row padded with item -1 and score -inf.
-
-    Args:
-        user_embedding: `[users, D]`.
-        item_embedding: `[items, D]`.
-        k: Items for each user.
-        exclude: `[2, E]` pairs of user and item to leave out, such as the training pairs.
-        candidates: The items to choose from; by default all.
-        batch_size: Users that are scored at once.
-        group: A process group whose ranks share out the users. All pass the same arguments, and
-            all get the whole result.
-
-    Example:
-        >>> users, items = torch.tensor([[1.0]]), torch.tensor([[5.0], [3.0], [1.0]])
-        >>> top_k(users, items, k=3, exclude=torch.tensor([[0], [0]]))
-        (tensor([[3., 1., -inf]]), tensor([[ 1,  2, -1]]))
-    """
-    queries, table = _checked_embeddings(user_embedding, item_embedding)
+    """Return each user's k best `(scores, items)`. `recommend.top_k` documents the arguments."""
+    queries, table = checked_embeddings(user_embedding, item_embedding)
     batch_size = check_count(batch_size, "batch_size", least=1)
     items = candidate_items(candidates, len(table), table.device)
     if exclude is not None:
         count_sides(exclude, len(queries), len(table), name="exclude")
-    return Ranks(group).by_users(
-        torch.arange(len(queries)),
-        exclude,
-        lambda own, seen: _best_items(queries[own], table, k, seen, items, batch_size),
-    )
-
-
-def _best_items(
-    queries: Tensor, table: Tensor, k: int, exclude: OptTensor, items: Tensor, batch_size: int
-) -> tuple[Tensor, Tensor]:
     size, users = (len(queries), len(table)), torch.arange(len(queries), device=table.device)
     if len(users) < _FEW_USERS or len(items) == 0:
-        ranking, step = Ranking(size, k, items, exclude, table), 1 << 16
+        best, step = BestItems(size, k, items, exclude, table), 1 << 16
         for first in range(0, len(items), step):
             rows = slice(first, first + step)
             block = table[rows] if len(items) == len(table) else table[items[rows]]
             with torch.autocast(table.device.type, enabled=False):
-                ranking.offer(queries @ block.t(), users, first)
-        return ranking.result()
+                best.offer(queries @ block.t(), users, first)
+        return best.result()
 
     # With the longest items first, a user is done once no later one could reach the list.
     lengths, order = table.norm(dim=1)[items].sort(descending=True)
-    ranking = Ranking(size, k, items[order], exclude, table)
+    best = BestItems(size, k, items[order], exclude, table)
     width = 256 if table.is_cpu else 1 << 14  # On the CPU, a tile of scores stays in the cache.
     tiles = [table[part].t().contiguous()[None] for part in items[order].split(width)]
     slack = 1 + 4 * (table.size(1) + 2) * torch.finfo(table.dtype).eps  # for rounding
@@ -145,17 +111,17 @@ def _best_items(
     for active in users.split(batch_size):
         for index, tile in enumerate(tiles):
             if index % 8 == 0:
-                active = active[reach[active] * lengths[index * width] >= ranking.bar(active)]
+                active = active[reach[active] * lengths[index * width] >= best.threshold(active)]
                 if len(active) == 0:
                     break
                 block = queries.index_select(0, active)[None]
             scores = buffer[: len(active) * tile.size(2)].view(1, len(active), -1)
             kernels.backend(scores).dense_product(block, tile, scores)
-            ranking.offer(scores[0], active, index * width)
-    return ranking.result()
+            best.offer(scores[0], active, index * width)
+    return best.result()
 
 
-def _checked_embeddings(users: Tensor, items: Tensor) -> tuple[Tensor, Tensor]:
+def checked_embeddings(users: Tensor, items: Tensor) -> tuple[Tensor, Tensor]:
     if users.dim() != 2 or items.dim() != 2 or users.size(1) != items.size(1):
         raise ValueError(
             f"The embeddings must be [users, D] and [items, D] (got {list(users.shape)} and "
@@ -170,7 +136,10 @@ def _checked_embeddings(users: Tensor, items: Tensor) -> tuple[Tensor, Tensor]:
             raise ValueError(f"{side} {culprit} has a NaN or infinite embedding")
         largest.append(max(-low, high))
     dtype = torch.promote_types(users.dtype, items.dtype)
-    users, items = widened(users.detach().to(dtype)), widened(items.detach().to(dtype))
+    users, items = (
+        at_least_float32(users.detach().to(dtype)),
+        at_least_float32(items.detach().to(dtype)),
+    )
     if users.size(1) * largest[0] * largest[1] > torch.finfo(users.dtype).max:
         raise ValueError(f"Scores would overflow, since the embeddings reach {max(largest):g}")
     return users, items

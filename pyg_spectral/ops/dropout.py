@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from pyg_spectral import kernels
-from pyg_spectral.graph.modes import is_eager
+from pyg_spectral._modes import is_eager
 
 _LEVELS = 1 << 16
 

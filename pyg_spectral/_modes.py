@@ -1,0 +1,65 @@
+"""The ways in which torch may be running this code, and what each allows."""
+
+import contextlib
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+
+from pyg_spectral._compat import is_transformed
+
+_NOTHING = contextlib.nullcontext()
+
+
+def is_eager() -> bool:
+    """Tell whether kernels may be called directly: no tracer or tangent would miss their work."""
+    return not (torch.compiler.is_compiling() or torch.jit.is_tracing() or is_transformed())
+
+
+def values_are_readable() -> bool:
+    """Tell whether code may branch on a tensor's values."""
+    if torch.jit.is_scripting():
+        return True
+    else:  # TorchScript skips this branch only if it is one.
+        return is_eager()
+
+
+def needs_torch_operators() -> bool:
+    """Tell whether the result is for a runtime that lacks our operators: ONNX or a jit trace."""
+    if torch.compiler.is_compiling():
+        return torch.compiler.is_exporting() and torch.onnx.is_in_onnx_export()
+    return torch.jit.is_tracing()
+
+
+def uses_custom_operators() -> bool:
+    """Tell whether `torch.compile` or `torch.export` is recording our operators."""
+    return torch.compiler.is_compiling() and not (is_transformed() or needs_torch_operators())
+
+
+def needs_grad(*tensors: Tensor | None) -> bool:
+    # An exported program may be trained later, whatever the mode in which it was made.
+    if torch.is_grad_enabled() or torch.compiler.is_exporting():
+        for tensor in tensors:
+            if tensor is not None and tensor.requires_grad:
+                return True
+    return False
+
+
+def outside_inference_mode() -> contextlib.AbstractContextManager[None]:
+    """For making cached tensors: ones made in inference mode would break later training."""
+    return _leaving_inference_mode() if torch.is_inference_mode_enabled() else _NOTHING
+
+
+@contextlib.contextmanager
+def _leaving_inference_mode() -> Iterator[None]:
+    with torch.inference_mode(False), torch.no_grad():  # The first turns gradients back on.
+        yield
+
+
+def working_dtype(x: Tensor) -> torch.dtype:
+    """Return the real dtype in which sums over `x` are taken: half types use float32."""
+    return torch.float64 if x.dtype in [torch.float64, torch.complex128] else torch.float32
+
+
+def at_least_float32(x: Tensor) -> Tensor:
+    return x if x.dtype == torch.float32 else x.to(torch.promote_types(x.dtype, torch.float32))

@@ -1,0 +1,1 @@
+"""Graphs from points, pixels and user-item pairs."""

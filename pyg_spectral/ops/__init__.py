@@ -1,0 +1,1 @@
+"""Operations on prepared graphs that autograd differentiates and `torch.compile` traces."""
