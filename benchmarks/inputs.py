@@ -7,7 +7,9 @@ from pathlib import Path
 import numpy as np
 import torch
 from torch import Tensor
-from torch_geometric.datasets import Planetoid
+from torch_geometric.data import Data
+from torch_geometric.datasets import Planetoid, TUDataset
+from torch_geometric.loader import DataLoader
 from torch_geometric.utils import to_undirected
 
 from pyg_spectral.recommend import Interactions, read_item_lists
@@ -49,6 +51,30 @@ def cora(data: Path | None) -> tuple[str, Tensor, Tensor]:
         shutil.copytree(data / "planetoid/Cora/raw", Path(folder, "Cora/raw"))
         graph = Planetoid(folder, "Cora")[0]
     return "Cora", graph.x, graph.edge_index
+
+
+def molecules(data: Path | None) -> tuple[str, list[tuple[Tensor, ...]]]:
+    """Return a name and an epoch's batches of 64 graphs: features, edges and `batch`."""
+    if data is None:
+        name, graphs = "generated, NCI1's size", []
+        for size in torch.randint(10, 50, (4110,)).tolist():
+            chain = torch.stack([torch.arange(size - 1), torch.arange(1, size)])
+            rings = torch.randint(size, (2, 3))
+            graphs.append(Data(torch.rand(size, 37), to_undirected(torch.cat([chain, rings], 1))))
+    else:
+        with tempfile.TemporaryDirectory() as folder:
+            raw = data / "tu/NCI1/raw", Path(folder, "NCI1/raw")
+            shutil.copytree(*raw, copy_function=shutil.copyfile)
+            name, graphs = "NCI1", list(TUDataset(folder, "NCI1"))
+    return name, [(b.x, b.edge_index, b.batch) for b in DataLoader(graphs, 64, shuffle=True)]
+
+
+def power_law_graph(num_nodes: int, num_links: int) -> Tensor:
+    """Draw an undirected graph with hubs, whose numbering says nothing of its structure."""
+    generator = torch.Generator().manual_seed(0)
+    ranks = torch.rand(2, num_links, generator=generator).square().mul(num_nodes).long()
+    node_of_rank = torch.randperm(num_nodes, generator=generator)
+    return to_undirected(node_of_rank[ranks], num_nodes=num_nodes)
 
 
 def points() -> Tensor:

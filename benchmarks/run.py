@@ -20,10 +20,12 @@ from benchmarks import (
     lightgcn_conv,
     recommend,
     startup,
+    whole_models,
 )
 from benchmarks.harness import HEADER, OURS, format_row, keep_heap, median_seconds, peak_bytes
 
 RACES = {
+    **whole_models.RACES,
     **lightgcn_conv.RACES,
     **cheb_conv.RACES,
     **chebnet.RACES,

@@ -4,6 +4,7 @@ from pyg_spectral import datasets, nn, plot, recommend, responses, transforms, u
 from pyg_spectral.coarsening import CoarsenedData, Hierarchy
 from pyg_spectral.graph import GraphOperator
 from pyg_spectral.kernels import set_backend
+from pyg_spectral.nn.acceleration import accelerate, acceleration_report
 
 # isort: split
 from pyg_spectral import _stored  # noqa: F401
@@ -14,6 +15,8 @@ __all__ = [
     "CoarsenedData",
     "GraphOperator",
     "Hierarchy",
+    "accelerate",
+    "acceleration_report",
     "datasets",
     "nn",
     "plot",

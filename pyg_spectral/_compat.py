@@ -100,6 +100,25 @@ MESSAGE_HOOKS = FUSED_STEP_HOOKS + tuple(
 )
 
 
+def keep_propagate(cls: Any) -> None:
+    """Make PyG neither replace a class's `propagate`, nor swap it while an explainer runs."""
+    cls.propagate = cls._orig_propagate = cls._jinja_propagate = cls.propagate
+
+
+def cached_graph(layer: Any, is_tensor: bool) -> tuple[Any, Tensor | None] | None:
+    """Return the normalised graph that `cached=True` has kept for inputs of this kind, if any."""
+    if is_tensor:
+        return getattr(layer, "_cached_edge_index", None)
+    matrix = getattr(layer, "_cached_adj_t", None)
+    return None if matrix is None else (matrix, None)
+
+
+def caches_features(layer: Any) -> bool:
+    """Tell whether an `SGConv` or `SSGConv` keeps, or has kept, its propagated features."""
+    state = layer.__dict__
+    return layer.cached or state.get("_cached_x", state.get("_cached_h")) is not None
+
+
 def explainer_mask(layer: Any) -> Tensor | None:
     """Return an explainer's factor for each edge that is no self-loop, if it has set any."""
     if layer._edge_mask is None or layer._loop_mask is None:

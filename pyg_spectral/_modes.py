@@ -63,3 +63,8 @@ def working_dtype(x: Tensor) -> torch.dtype:
 
 def at_least_float32(x: Tensor) -> Tensor:
     return x if x.dtype == torch.float32 else x.to(torch.promote_types(x.dtype, torch.float32))
+
+
+def for_product(x: Tensor) -> Tensor:
+    """Return a signal in a dtype that the sparse product reads: bfloat16 is one, float16 is not."""
+    return x.float() if x.dtype == torch.float16 else x

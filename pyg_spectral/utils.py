@@ -4,6 +4,7 @@ from pyg_spectral.builders.bipartite import bipartite_adjacency
 from pyg_spectral.builders.knn import grid_graph, knn_graph
 from pyg_spectral.builders.rewiring import replace_random_edges
 from pyg_spectral.coarsening import coarsen, graclus, normalized_cut
+from pyg_spectral.ops.dropout import dropout
 from pyg_spectral.ops.product import spmm
 from pyg_spectral.spectral.chebyshev import chebyshev_basis
 from pyg_spectral.spectral.filtering import inverse_spectral_filter, spectral_filter
@@ -20,6 +21,7 @@ __all__ = [
     "bipartite_adjacency",
     "chebyshev_basis",
     "coarsen",
+    "dropout",
     "fourier_basis",
     "fourier_transform",
     "graclus",

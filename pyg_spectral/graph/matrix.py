@@ -72,7 +72,8 @@ class SparseMatrix:
             out = kernels.empty((*x.shape[:-2], self.num_rows, x.shape[-1]), x)
         if out.numel() > 0:
             rows, values = self._csr.get(self.axis) or self._sorted()
-            kernels.backend(x).product(rows, values, x, out, scale, addends)
+            backend = kernels.backend(x if x.is_complex() else values)
+            backend.product(rows, values, x, out, scale, addends)
         return out
 
     def _sorted(self) -> tuple[kernels.Rows, Tensor]:

@@ -9,6 +9,7 @@ from torch_geometric.typing import OptTensor
 
 from pyg_spectral._checks import count_graphs
 from pyg_spectral._modes import is_eager
+from pyg_spectral.graph.gcn import gcn_entries
 from pyg_spectral.graph.normalization import (
     adjacency_entries,
     degree,
@@ -41,9 +42,9 @@ def adjacency(
     return Recipe("adjacency", axis, (bool(normalize), bool(bipartite), axis, keeps_loops))
 
 
-def averaging() -> Recipe:
+def averaging(axis: int = 1) -> Recipe:
     """A, with each row divided by its number of entries."""
-    return Recipe("averaging", 1)
+    return Recipe("averaging", axis, (axis,))
 
 
 def laplacian(normalization: str | None) -> Recipe:
@@ -60,8 +61,9 @@ def rescaled_laplacian(normalization: str | None, flow: str = "source_to_target"
     return Recipe("rescaled", AXIS_OF_FLOW[flow], (normalization,))
 
 
-def _averaging(edges: Tensor, weight: Tensor, size: Size) -> Tensor:
-    return weight / degree(edges[1], torch.ones_like(weight), size[1]).index_select(0, edges[1])
+def _averaging(edges: Tensor, weight: Tensor, size: Size, axis: int = 1) -> Tensor:
+    rows = edges[axis]
+    return weight / degree(rows, torch.ones_like(weight), size[axis]).index_select(0, rows)
 
 
 def _laplacian(edges: Tensor, weight: Tensor, size: Size, normalization: str | None) -> Tensor:
@@ -96,6 +98,7 @@ def _rescaled(
 _ENTRIES: dict[str, Callable[..., Tensor]] = {
     "adjacency": adjacency_entries,
     "averaging": _averaging,
+    "gcn": gcn_entries,
     "laplacian": _laplacian,
     "rescaled": _rescaled,
     "shifted": _shifted,

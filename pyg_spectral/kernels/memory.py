@@ -9,7 +9,13 @@ from torch import Tensor
 
 _LARGE = 4 << 20  # bytes from which NumPy asks Linux for huge pages
 _LINE = 64
-NUMPY_DTYPES = {torch.float32: "f4", torch.float64: "f8", torch.int32: "i4", torch.int64: "i8"}
+NUMPY_DTYPES = {
+    torch.float32: "f4",
+    torch.float64: "f8",
+    torch.int32: "i4",
+    torch.int64: "i8",
+    torch.bfloat16: "u2",
+}
 
 
 def empty(shape: Sequence[int], like: Tensor, dtype: torch.dtype | None = None) -> Tensor:
@@ -25,7 +31,8 @@ def empty(shape: Sequence[int], like: Tensor, dtype: torch.dtype | None = None) 
         return like.new_empty(shape, dtype=dtype)
     block = np.empty(size + _LINE, np.uint8)
     start = -block.ctypes.data % _LINE
-    return torch.from_numpy(block[start : start + size].view(NUMPY_DTYPES[dtype]).reshape(shape))
+    numbers = block[start : start + size].view(NUMPY_DTYPES[dtype]).reshape(shape)
+    return torch.from_numpy(numbers).view(dtype)
 
 
 def materialised(tensor: Tensor) -> Tensor:

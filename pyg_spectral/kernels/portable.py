@@ -65,8 +65,11 @@ def select_rows(
 def product(
     rows: Rows, values: Tensor, x: Tensor, out: Tensor, scale: float, addends: Sequence[Addend]
 ) -> None:
-    """Write `scale * A @ x` plus up to two addends to `out`, which may be an addend but not `x`."""
-    table = x.movedim(-2, 0).contiguous()
+    """Write `scale * A @ x` plus up to two addends to `out`, which may be an addend but not `x`.
+
+    Signals in bfloat16 are summed in the values' float32.
+    """
+    table = x.movedim(-2, 0).to(torch.promote_types(x.dtype, values.dtype)).contiguous()
     table = torch.view_as_real(table.resolve_conj()) if x.is_complex() else table
     total = F.embedding_bag(
         rows.columns,

@@ -1,31 +1,56 @@
 """Layers and models."""
 
 from pyg_spectral.nn.conv import (
+    APPNP,
+    ARMAConv,
     ChebConv,
     FourierConv,
+    GCN2Conv,
+    GCNConv,
     LanczosConv,
     LGConv,
     LightGCNConv,
+    MixHopConv,
     NGCFConv,
     PolyConv,
+    SGConv,
     SplineFilterConv,
+    SSGConv,
+    TAGConv,
 )
-from pyg_spectral.nn.models import NGCF, ChebNet, LightGCN, ShardedLightGCN
+from pyg_spectral.nn.models import (
+    NGCF,
+    ChebNet,
+    CorrectAndSmooth,
+    LabelPropagation,
+    LightGCN,
+    ShardedLightGCN,
+)
 from pyg_spectral.nn.pool import CoarsenedPool, CoarsenedUnpool
 
 __all__ = [
+    "APPNP",
     "NGCF",
+    "ARMAConv",
     "ChebConv",
     "ChebNet",
     "CoarsenedPool",
     "CoarsenedUnpool",
+    "CorrectAndSmooth",
     "FourierConv",
+    "GCN2Conv",
+    "GCNConv",
     "LGConv",
+    "LabelPropagation",
     "LanczosConv",
     "LightGCN",
     "LightGCNConv",
+    "MixHopConv",
     "NGCFConv",
     "PolyConv",
+    "SGConv",
+    "SSGConv",
     "ShardedLightGCN",
     "SplineFilterConv",
+    "TAGConv",
 ]

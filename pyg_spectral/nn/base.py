@@ -18,7 +18,27 @@ from pyg_spectral._modes import needs_torch_operators
 from pyg_spectral.graph import GraphCache, GraphOperator, formats
 
 _STEPS = ("message", "aggregate", "message_and_aggregate", "update")
-_STOCK_MODULES = ("pyg_spectral.nn.", MessagePassing.__module__)
+_STOCK_MODULES = ("pyg_spectral.nn.", "torch_geometric.nn.")
+
+
+def why_messages_are_needed(layer: MessagePassing) -> str | None:
+    """Return why a layer must make its `[E, F]` messages, or None if a sparse product will do."""
+    if layer.explain:
+        return "an explainer is at work"
+    if layer.decomposed_layers != 1:
+        return "it has decomposed_layers"
+    if has_hooks(layer, MESSAGE_HOOKS):
+        return "it has message-passing hooks"
+    step = overridden_step(layer)
+    return step and f"it has its own {step}"
+
+
+def overridden_step(layer: MessagePassing, steps: tuple[str, ...] = _STEPS) -> str | None:
+    for step in steps:
+        module = getattr(getattr(type(layer), step), "__module__", None) or ""
+        if step in layer.__dict__ or not module.startswith(_STOCK_MODULES):
+            return step
+    return None
 
 
 class SignalLayer:
@@ -65,23 +85,13 @@ class KernelMessagePassing(SignalLayer, MessagePassing):
         if is_stock:
             cls._stock_propagate = cls.propagate
 
-    def _overrides(self, *steps: str) -> bool:
-        for step in steps:
-            module = getattr(getattr(type(self), step), "__module__", None) or ""
-            if step in self.__dict__ or not module.startswith(_STOCK_MODULES):
-                return True
-        return False
-
     def _uses_kernels(self, x: Tensor) -> bool:
         return (
             self.fuse
             and type(self.aggr_module) in self._kernel_aggregations
-            and not self.explain
-            and self.decomposed_layers == 1
             and self.node_dim in (-2, x.dim() - 2)
             and type(self).propagate is type(self)._stock_propagate
-            and not (has_hooks(self, MESSAGE_HOOKS) or self._overrides(*_STEPS))
-            and not needs_torch_operators()
+            and not (why_messages_are_needed(self) or needs_torch_operators())
         )
 
     def _edges(

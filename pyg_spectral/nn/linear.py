@@ -1,25 +1,70 @@
-"""Running a `Linear` layer's weight through our own products."""
+"""Dense layers on our own products."""
 
 from collections.abc import Iterable
+from typing import Any
 
 import torch
+import torch.nn.functional as F
+import torch_geometric.nn as pyg
 from torch import Tensor
 from torch.nn.parameter import UninitializedParameter
-from torch_geometric.nn import Linear
+from torch_geometric.typing import OptTensor
 
 from pyg_spectral._checks import check_channels
 from pyg_spectral._compat import has_hooks
-from pyg_spectral.ops.dense import matmul
+from pyg_spectral.ops.dense import SMALL
+from pyg_spectral.ops.linear import add_bias, linear
 
 
-def plain_weights(lins: Iterable[Linear], x: Tensor) -> list[Tensor] | None:
+class TorchLinear(torch.nn.Linear):
+    """What `accelerate` makes of torch's `Linear`."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return affine(input, self.weight, self.bias)
+
+
+class PyGLinear(pyg.Linear):
+    """What `accelerate` makes of PyG's `Linear`."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return affine(x, self.weight, self.bias)
+
+
+TorchLinear.__name__ = PyGLinear.__name__ = "Linear"  # so that a model prints as before
+_PLAIN = pyg.Linear, torch.nn.Linear, PyGLinear, TorchLinear
+
+
+def _pays(x: Tensor, weight: Tensor) -> bool:
+    if type(x) is not Tensor or not x.is_cpu or x.is_nested:
+        return False
+    if x.layout != torch.strided:
+        return x.layout in (torch.sparse_coo, torch.sparse_csr) and x.dim() == 2
+    return (
+        x.dim() >= 2
+        and x.dtype == weight.dtype == torch.float32
+        and (torch.compiler.is_compiling() or x.numel() * weight.size(0) >= SMALL)
+        and type(weight) in (Tensor, torch.nn.Parameter)
+        and weight.layout == torch.strided
+        and not torch.is_autocast_enabled("cpu")
+    )
+
+
+def affine(x: Tensor, weight: Tensor, bias: OptTensor) -> Tensor:
+    """`F.linear`, by our products for large or sparse inputs on the CPU."""
+    if not torch.jit.is_scripting():  # noqa: SIM102 (TorchScript skips only a plain test)
+        if _pays(x, weight):
+            return add_bias(linear(x, [weight]), bias)
+    return F.linear(x, weight, bias)
+
+
+def plain_weights(lins: Iterable[Any], x: Tensor) -> list[Tensor] | None:
     """Return the weights of some layers for the input `x`, which sizes lazy ones.
 
     The result is None where a layer has to be called, as after pruning or with a hook.
     """
     weights = []
     for lin in lins:
-        if type(lin) not in (Linear, torch.nn.Linear):
+        if type(lin) not in _PLAIN:
             return None
         weight = lin.weight
         if isinstance(weight, UninitializedParameter):
@@ -31,9 +76,6 @@ def plain_weights(lins: Iterable[Linear], x: Tensor) -> list[Tensor] | None:
     return weights
 
 
-def apply_linear(lin: Linear, x: Tensor) -> Tensor:
+def apply_linear(lin: Any, x: Tensor) -> Tensor:
     weights = plain_weights([lin], x)
-    if weights is None:
-        return lin(x)
-    out = matmul(x, weights[0].t())
-    return out if lin.bias is None else out + lin.bias.to(out.dtype)
+    return lin(x) if weights is None else affine(x, weights[0], lin.bias)

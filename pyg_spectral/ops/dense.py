@@ -10,7 +10,7 @@ from pyg_spectral import kernels
 from pyg_spectral._compat import has_storage
 from pyg_spectral._modes import is_eager, uses_custom_operators
 
-_SMALL = 1 << 21  # multiply-adds; below this, a Python autograd function costs more than it saves
+SMALL = 1 << 21  # multiply-adds; below this, a Python autograd function costs more than it saves
 
 
 def matmul(left: Tensor, right: Tensor) -> Tensor:
@@ -19,7 +19,7 @@ def matmul(left: Tensor, right: Tensor) -> Tensor:
     if is_compiled:  # An exported program keeps torch's own product, which every runtime has.
         pays = uses_custom_operators() and not torch.compiler.is_exporting()
     else:
-        pays = left.numel() * right.size(-1) >= _SMALL and is_eager()
+        pays = left.numel() * right.size(-1) >= SMALL and is_eager()
     if not pays:
         return left @ right
     plain = left.is_cpu and right.is_cpu and left.dtype == right.dtype == torch.float32

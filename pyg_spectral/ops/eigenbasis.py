@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from numpy.polynomial.chebyshev import chebvander
 from scipy.sparse import csr_array
-from scipy.sparse.csgraph import shortest_path
+from scipy.sparse.csgraph import dijkstra
 from torch import Tensor
 
 from pyg_spectral.graph import SparseMatrix, host
@@ -66,9 +66,11 @@ def _eigenbasis(matrix: SparseMatrix, K: int) -> tuple[Tensor, Tensor] | None:
     filter's K - 1 hops lead from every node to every other anyway.
     """
 
-    def diameter() -> float:
-        links = csr_array(matrix.to_host_dense().numpy())
-        return shortest_path(abs(links), "D", unweighted=True).max()
+    def is_spanned() -> bool:
+        links = abs(csr_array(matrix.to_host_dense().numpy()))
+        return all(  # The paths from one node rule out most graphs, far sooner than all paths.
+            dijkstra(links, indices=sources, unweighted=True).max() < K for sources in (0, None)
+        )
 
     def decompose() -> tuple[Tensor, Tensor] | None:
         dense, eps = matrix.to_host_dense(), torch.finfo(matrix.values.dtype).eps
@@ -80,7 +82,7 @@ def _eigenbasis(matrix: SparseMatrix, K: int) -> tuple[Tensor, Tensor] | None:
             (values, vectors.to(matrix.values).contiguous()) if values.abs().max() < 1.001 else None
         )
 
-    if matrix.remember("diameter", diameter) > K - 1:
+    if not matrix.remember(("is spanned", K), is_spanned):
         return None
     spectrum = matrix.remember("eigenbasis", decompose)
     if spectrum is None:

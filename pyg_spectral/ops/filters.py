@@ -1,4 +1,4 @@
-"""A Chebyshev filter that mixes channels: three exact plans, and the choice among them."""
+"""A polynomial filter that mixes channels: three exact plans, and the choice among them."""
 
 import math
 from collections.abc import Sequence
@@ -6,10 +6,11 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from pyg_spectral._modes import at_least_float32, working_dtype
+from pyg_spectral._modes import for_product, working_dtype
 from pyg_spectral.ops.dense import matmul
 from pyg_spectral.ops.eigenbasis import eigenbasis_filter
 from pyg_spectral.ops.layout import is_node_major, on_rows
+from pyg_spectral.ops.linear import linear
 from pyg_spectral.ops.recurrence import polynomial_sum, polynomial_terms
 from pyg_spectral.ops.traced import Matrix
 
@@ -25,30 +26,40 @@ def chebyshev_filter(
 ) -> Tensor:
     """Return `sum_k T_k(matrix) @ x @ weights[k].T`.
 
-    The eigenbasis serves a small symmetric matrix under many signals. Otherwise the recurrence runs
-    on the narrower side; on a tie that is the output, which keeps no terms for the backward pass.
+    The eigenbasis serves a small symmetric matrix under many signals, and the recurrence all else.
     """
-    K, (out_channels, in_channels) = len(weights), weights[0].shape
-    if K == 1:
-        return on_rows(matmul, x, weights[0].t())
-    if eigenbasis and x.dim() > 2 and _eigenbasis_pays(matrix, x, K, in_channels, out_channels):
+    if eigenbasis and x.dim() > 2 and _eigenbasis_pays(matrix, x, len(weights), *weights[0].shape):
         out = eigenbasis_filter(matrix, x, torch.stack(list(weights)))
         if out is not None:
             return out
-    if in_channels < out_channels:
+    return polynomial_filter(matrix, x, weights)
+
+
+def polynomial_filter(
+    matrix: Matrix, x: Tensor, weights: Sequence[Tensor], powers: bool = False
+) -> Tensor:
+    """Return `sum_k t_k(matrix) @ x @ weights[k].T`, for Chebyshev's terms or for powers.
+
+    The recurrence runs on the narrower side. On a tie that is the output, which keeps no terms for
+    the backward pass. Sparse features are always mixed first.
+    """
+    K, (out_channels, in_channels) = len(weights), weights[0].shape
+    if K == 1:
+        return on_rows(linear, x, weights)
+    if in_channels < out_channels and x.layout == torch.strided:
         # With one channel, a node-major signal's terms are ready for the dense product as they lie.
         by_term = in_channels == 1 and is_node_major(x)
-        terms = polynomial_terms(matrix, at_least_float32(x), K, by_term).to(x.dtype)
+        terms = polynomial_terms(matrix, for_product(x), K, by_term, powers).to(x.dtype)
         return on_rows(_mix, terms, torch.cat(list(weights), 1).t(), node_dim=-3)
-    terms = on_rows(matmul, x, torch.cat(list(weights)).t()).unflatten(-1, (K, out_channels))
-    return polynomial_sum(matrix, at_least_float32(terms)).to(terms.dtype)
+    terms = on_rows(linear, x, weights).unflatten(-1, (K, out_channels))
+    return polynomial_sum(matrix, for_product(terms), powers).to(terms.dtype)
 
 
 def _mix(terms: Tensor, weight: Tensor) -> Tensor:
     return matmul(terms.flatten(-2), weight)
 
 
-def _eigenbasis_pays(matrix: Matrix, x: Tensor, K: int, ins: int, outs: int) -> bool:
+def _eigenbasis_pays(matrix: Matrix, x: Tensor, K: int, outs: int, ins: int) -> bool:
     """Compare costs by sizes alone, so that the same call always takes the same plan."""
     nodes, signals = matrix.num_rows, math.prod(x.shape[:-2])
     sparse = _SPARSE_COST * matrix.num_entries + _TERM_COST * nodes
@@ -56,7 +67,8 @@ def _eigenbasis_pays(matrix: Matrix, x: Tensor, K: int, ins: int, outs: int) -> 
     mixing = nodes * ins * outs * (signals + K + _TERM_COST)
     eigenbasis = signals * nodes * (nodes + _TERM_COST) * (ins + outs) + mixing
     return (
-        eigenbasis + _DECOMPOSITION_COST * nodes**3 < recurrence
+        K > 1
+        and eigenbasis + _DECOMPOSITION_COST * nodes**3 < recurrence
         and nodes * ins * outs <= _MAX_RESPONSE
         and not matrix.is_stepwise
         and x.dtype == working_dtype(x)  # Half types would round every node into every other.

@@ -7,9 +7,10 @@ import torch
 from torch import Tensor
 from torch_geometric.typing import OptTensor
 
-from pyg_spectral._modes import needs_grad
+from pyg_spectral._modes import needs_grad, working_dtype
 from pyg_spectral.graph import SparseMatrix
 from pyg_spectral.kernels import Addend
+from pyg_spectral.ops.layout import on_blocks
 from pyg_spectral.ops.primitive import Primitive
 from pyg_spectral.ops.recurrence import Step, clenshaw, recur, step_of
 from pyg_spectral.ops.series import multiples
@@ -26,9 +27,9 @@ def power_sum(
     """
     if len(coefficients) == 1 or matrix.is_stepwise or needs_grad(coefficients):
         return _AtRows.run(matrix, x, coefficients, rows)  # Autograd follows each hop.
-    coefficients = coefficients.to(x.dtype, copy=True)  # The backward pass keeps them.
+    coefficients = coefficients.to(working_dtype(x), copy=True)  # The backward pass keeps them.
     if rows is None:
-        return _PowerSum.apply(matrix, x, coefficients), x
+        return on_blocks(lambda blocks: _PowerSum.apply(matrix, blocks, coefficients), x), x
     return _AtRows.apply(matrix, x, coefficients, rows)
 
 

@@ -106,7 +106,8 @@ def _custom_operator(primitive: type[Primitive]) -> Callable[..., Any]:
                 "This program was exported for constant weights and 'lambda_max'; export it with "
                 "ones that require gradients"
             )
-        return *[None] * _FIELDS, *primitive.backward(matrix, needs, kept, *grads)
+        # torch counts no argument that has its default.
+        return *[None] * _FIELDS, *primitive.backward(matrix, needs, kept, *grads)[: len(needs)]
 
     operator = torch.library.custom_op(
         f"pyg_spectral::{name}",

@@ -9,7 +9,7 @@ from torch_geometric.typing import OptTensor
 
 from pyg_spectral import kernels
 from pyg_spectral._checks import check_count, check_signal
-from pyg_spectral._modes import at_least_float32, working_dtype
+from pyg_spectral._modes import at_least_float32, for_product, working_dtype
 from pyg_spectral.graph import Graph, SparseMatrix, recipes
 from pyg_spectral.ops.layout import on_blocks
 from pyg_spectral.ops.lookup import prepare, recorded_size
@@ -54,11 +54,11 @@ def spmm(
     size = x.size(-2), x.size(-2) if num_targets is None else num_targets
     recipe = recipes.averaging() if reduce == "mean" else recipes.adjacency()
     matrix = prepare(None, x, edge_index, edge_weight, size).matrix(recipe, working_dtype(x))
-    return multiply(matrix, at_least_float32(x)).to(x.dtype).contiguous()
+    return multiply(matrix, for_product(x)).to(x.dtype).contiguous()
 
 
 def multiply(matrix: Matrix, x: Tensor) -> Tensor:
-    """Return `matrix @ x` for a `[..., N, C]` signal of the matrix's precision."""
+    """Return `matrix @ x` for a `[..., N, C]` signal of the matrix's precision, or bfloat16."""
     if isinstance(matrix, TorchMatrix):
         return matrix.multiply(x)
     values = matrix.values if matrix.is_stepwise else None
@@ -103,13 +103,14 @@ class _EntryProducts(Primitive):
     @staticmethod
     def run(matrix: SparseMatrix, left: Tensor, right: Tensor) -> Tensor:
         edges, axis = matrix.pattern.edge_index, matrix.axis
+        left, right = at_least_float32(left), at_least_float32(right)
         left, right = (left[None], right[None]) if left.dim() == 2 else (left, right)
         return kernels.backend(left).entry_products(edges[axis], edges[1 - axis], left, right)
 
     @staticmethod
     def empty(matrix: TracedMatrix, left: Tensor, right: Tensor) -> Tensor:
         count = matrix.num_entries if matrix.values is None else matrix.values.size(0)
-        return left.new_empty(count, dtype=left.dtype.to_real())
+        return left.new_empty(count, dtype=working_dtype(left))
 
     @staticmethod
     def keep(needs: Sequence[bool], out: Tensor, *args: Any) -> tuple[Any, ...]:

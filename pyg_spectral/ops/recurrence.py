@@ -88,41 +88,43 @@ def step_of(matrix: Matrix) -> Step:
     return step_by(partial(multiply, matrix))
 
 
-def polynomial_terms(matrix: Matrix, x: Tensor, K: int, by_term: bool = False) -> Tensor:
-    """Map `[..., N, C]` to `[..., N, K, C]`, whose term k is `T_k(matrix) @ x`.
+def polynomial_terms(
+    matrix: Matrix, x: Tensor, K: int, by_term: bool = False, powers: bool = False
+) -> Tensor:
+    """Map `[..., N, C]` to `[..., N, K, C]`, whose term k is `t_k(matrix) @ x`.
 
     `by_term` prefers a layout in which each term lies in one piece.
     """
-    return on_blocks(partial(_terms_of_blocks, matrix, K=K, by_term=by_term), x)
+    return on_blocks(partial(_terms_of_blocks, matrix, K, by_term, powers), x)
 
 
-def polynomial_sum(matrix: Matrix, terms: Tensor) -> Tensor:
-    """Map `[..., N, K, C]` to `sum_k T_k(matrix) @ terms[..., k, :]`."""
-    total = partial(_Sum.run if matrix.is_stepwise else _Sum.apply, matrix)
-    return on_blocks(total, terms, node_dim=-3)
+def polynomial_sum(matrix: Matrix, terms: Tensor, powers: bool = False) -> Tensor:
+    """Map `[..., N, K, C]` to `sum_k t_k(matrix) @ terms[..., k, :]`."""
+    total = _Sum.run if matrix.is_stepwise else _Sum.apply
+    return on_blocks(lambda blocks: total(matrix, blocks, powers), terms, node_dim=-3)
 
 
-def _terms_of_blocks(matrix: Matrix, x: Tensor, K: int, by_term: bool) -> Tensor:
+def _terms_of_blocks(matrix: Matrix, K: int, by_term: bool, powers: bool, x: Tensor) -> Tensor:
     if matrix.is_stepwise:
-        return torch.stack(list(recur([step_of(matrix)] * (K - 1), x)), dim=-2)
-    terms = _Terms.apply(matrix, x, K, by_term)
+        return torch.stack(list(recur([step_of(matrix)] * (K - 1), x, powers)), dim=-2)
+    terms = _Terms.apply(matrix, x, K, by_term, powers)
     return terms.movedim(0, -2) if by_term else terms
 
 
 class _Terms(Primitive):
-    schema = "chebyshev_terms(Tensor x, SymInt K, bool by_term) -> Tensor"
+    schema = "chebyshev_terms(Tensor x, SymInt K, bool by_term, bool powers=False) -> Tensor"
 
     @staticmethod
-    def run(matrix: SparseMatrix, x: Tensor, K: int, by_term: bool) -> Tensor:
+    def run(matrix: SparseMatrix, x: Tensor, K: int, by_term: bool, powers: bool = False) -> Tensor:
         terms = kernels.empty(_terms_shape(x, K, by_term), x)
         buffers = terms.unbind(0 if by_term else -2)
         buffers[0].copy_(x)
-        for _ in recur([matrix.step] * (K - 1), x, False, buffers):
+        for _ in recur([matrix.step] * (K - 1), x, powers, buffers):
             pass
         return terms
 
     @staticmethod
-    def empty(matrix: Matrix, x: Tensor, K: int, by_term: bool) -> Tensor:
+    def empty(matrix: Matrix, x: Tensor, K: int, by_term: bool, powers: bool = False) -> Tensor:
         return x.new_empty(_terms_shape(x, K, by_term))
 
     @staticmethod
@@ -131,7 +133,9 @@ class _Terms(Primitive):
 
     @staticmethod
     def backward(matrix: Matrix, needs: Sequence[bool], kept: Any, grad: Tensor) -> Any:
-        return _Sum.apply(matrix.t(), grad.movedim(0, -2) if kept[0] else grad), None, None
+        by_term, powers = kept
+        terms = grad.movedim(0, -2) if by_term else grad
+        return _Sum.apply(matrix.t(), terms, powers), None, None, None
 
 
 def _terms_shape(x: Tensor, K: int, by_term: bool) -> tuple[int, ...]:
@@ -139,21 +143,22 @@ def _terms_shape(x: Tensor, K: int, by_term: bool) -> tuple[int, ...]:
 
 
 class _Sum(Primitive):
-    schema = "chebyshev_sum(Tensor terms) -> Tensor"
+    schema = "chebyshev_sum(Tensor terms, bool powers=False) -> Tensor"
 
     @staticmethod
-    def run(matrix: Matrix, terms: Tensor) -> Tensor:
+    def run(matrix: Matrix, terms: Tensor, powers: bool = False) -> Tensor:
         steps = [step_of(matrix)] * (terms.size(-2) - 1)
-        return clenshaw(steps, zip(itertools.repeat(1.0), reversed(terms.unbind(-2))))
+        return clenshaw(steps, zip(itertools.repeat(1.0), reversed(terms.unbind(-2))), powers)
 
     @staticmethod
-    def empty(matrix: Matrix, terms: Tensor) -> Tensor:
+    def empty(matrix: Matrix, terms: Tensor, powers: bool = False) -> Tensor:
         return terms.new_empty(*terms.shape[:-2], terms.size(-1))
 
     @staticmethod
     def keep(needs: Sequence[bool], out: Tensor, *args: Any) -> tuple[Any, ...]:
-        return (args[0].size(-2),)
+        return args[0].size(-2), args[1]
 
     @staticmethod
     def backward(matrix: Matrix, needs: Sequence[bool], kept: Any, grad: Tensor) -> Any:
-        return (_Terms.apply(matrix.t(), grad, kept[0], False),)
+        K, powers = kept
+        return _Terms.apply(matrix.t(), grad, K, False, powers), None

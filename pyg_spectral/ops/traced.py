@@ -116,7 +116,7 @@ class TorchMatrix(NamedTuple):
         messages = self.values[:, None] * x.index_select(-2, self.edge_index[1 - self.axis])
         rows = self.edge_index[self.axis, :, None].expand_as(messages)
         total = messages.new_zeros(*x.shape[:-2], self.num_rows, x.size(-1))
-        return total.scatter_add(-2, rows, messages)
+        return total.scatter_add(-2, rows, messages).to(x.dtype)
 
 
 _pinned = WeakIdKeyDictionary()

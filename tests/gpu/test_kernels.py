@@ -103,3 +103,16 @@ def test_kernels_compile_for_ampere_and_hopper(backend, tmp_path):
 def test_an_unknown_back_end():
     with pytest.raises(ValueError, match="'auto', 'triton' or 'portable'"):
         set_backend("cuda")
+
+
+@pytest.mark.parametrize("width", [1, 3, 16, 33, 100])
+def test_bfloat16_is_summed_in_float32_and_rounded_once(backend, width):
+    edges, weight = messy_graph(12, 900, dtype=torch.float32)
+    matrix = matrix_of(edges, (4 * weight).round(), (12, 12))  # Whole numbers sum exactly.
+    x, y = torch.randint(-99, 99, (2, 12, width), device=DEVICE).bfloat16()
+    y[0, 0], y[1, 0] = torch.nan, torch.inf
+    exact = matrix.step(x.float(), 2, [(-1, y.float())])
+    # Triton's interpreter truncates, where a GPU rounds to the nearest.
+    rounding = 2**-7 if backend == "triton" else 0
+    out = matrix.step(x, 2, [(-1, y)])
+    assert_close(out, exact.bfloat16(), atol=0, rtol=rounding, equal_nan=True)

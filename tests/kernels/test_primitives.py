@@ -39,7 +39,7 @@ def test_equal_sees_one_change(place):
 )
 def test_dense_product(shape, monkeypatch):
     monkeypatch.setattr(dense_kernel, "_beats_blas", lambda: True)
-    monkeypatch.setattr("pyg_spectral.ops.dense._SMALL", 0)
+    monkeypatch.setattr("pyg_spectral.ops.dense.SMALL", 0)
     blocks, rows, depth, width = shape
     left = torch.randn(blocks, depth, rows).mT.requires_grad_()
     right = torch.randn(blocks, depth, width, requires_grad=True)
@@ -54,6 +54,6 @@ def test_dense_product(shape, monkeypatch):
 
 
 def test_a_narrow_deep_dense_product(monkeypatch):
-    monkeypatch.setattr("pyg_spectral.ops.dense._SMALL", 0)
+    monkeypatch.setattr("pyg_spectral.ops.dense.SMALL", 0)
     left, right = torch.randint(9, (1, 700, 9)).mT, torch.randint(9, (1, 700, 3))
     assert torch.equal(matmul(left.float(), right.float()), (left @ right).float())

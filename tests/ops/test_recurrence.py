@@ -44,7 +44,7 @@ def test_batched_gradients(name):
 
 
 def test_a_vectorised_jacobian(monkeypatch):
-    monkeypatch.setattr("pyg_spectral.ops.dense._SMALL", 0)
+    monkeypatch.setattr("pyg_spectral.ops.dense.SMALL", 0)
     conv, x = ChebConv(2, 2, 3), torch.randn(3, 2)
     assert_close(*(jacobian(lambda x: conv(x, P3), x, vectorize=v) for v in (True, False)))
 

@@ -16,6 +16,7 @@ from torch import Tensor
 
 from pyg_spectral.kernels import portable
 from pyg_spectral.kernels.cpu.runtime import (
+    LIKE,
     Array,
     Kernel,
     inlined,
@@ -31,7 +32,6 @@ from pyg_spectral.kernels.memory import empty, materialised, with_adjacent_chann
 _ROWS = 6  # 6 rows of 64 lanes fill 24 of the 32 registers
 _PANEL = 32 * _ROWS  # rows, and
 _DEPTH = 128  # terms that are worked on while they lie in the cache
-_FLOAT32 = np.empty(0, np.float32)
 
 
 @functools.cache
@@ -63,7 +63,7 @@ def _try_kernel(left: Tensor, right: Tensor, out: Tensor) -> bool:
     left, right = materialised(left), with_adjacent_channels(right)
     right = F.pad(right, (0, padding)) if padding else right
     target = out if is_direct else empty((blocks, rows, width + padding), out)
-    args = layouts(left, right, target), _FLOAT32, blocks, rows, depth, width + padding
+    args = layouts(left, right, target), LIKE[torch.float32], blocks, rows, depth, width + padding
     launch(_multiply, _multiply_threaded, out.numel() * depth // 16, *args)
     if not is_direct:
         out.copy_(target[..., :width])

@@ -7,12 +7,19 @@ import torch
 from numba import prange, uint64
 from torch import Tensor
 
-from pyg_spectral.kernels.cpu.runtime import Array, as_array, kernel, launch, share, threaded_kernel
+from pyg_spectral.kernels.cpu.runtime import (
+    LIKE,
+    Array,
+    as_array,
+    kernel,
+    launch,
+    share,
+    threaded_kernel,
+)
 from pyg_spectral.kernels.cpu.vector import pointer
-from pyg_spectral.kernels.memory import NUMPY_DTYPES, empty
+from pyg_spectral.kernels.memory import empty
 
 _CHUNK = 4096  # elements compared without a branch, so that the loop is vectorised
-_EMPTY = {dtype: np.empty(0, name) for dtype, name in NUMPY_DTYPES.items()}
 
 
 def equal(left: Tensor, right: Tensor) -> bool:
@@ -22,7 +29,7 @@ def equal(left: Tensor, right: Tensor) -> bool:
         return torch.equal(left, right)
     # By address, since making NumPy views would take longer than comparing a small graph.
     differs = np.zeros(1, np.bool_)
-    arrays = left.data_ptr(), _EMPTY[left.dtype], right.data_ptr(), _EMPTY[right.dtype]
+    arrays = left.data_ptr(), LIKE[left.dtype], right.data_ptr(), LIKE[right.dtype]
     launch(_compare, _compare_threaded, count // 2, *arrays, count, differs)
     return not differs[0]
 

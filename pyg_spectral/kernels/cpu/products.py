@@ -8,6 +8,7 @@ from numba import config, prange, uint64
 from torch import Tensor
 
 from pyg_spectral.kernels.cpu.runtime import (
+    LIKE,
     Array,
     Kernel,
     as_array,
@@ -49,6 +50,7 @@ def product(
         rows.columns.numpy(),
         values.numpy(),
         np.array(layout, np.int64).reshape(4, 3),
+        LIKE[x.dtype],
         float(scale),
         float(y_scale),
         float(z_scale),
@@ -141,6 +143,7 @@ def _product(
     columns: Array,
     values: Array,
     layout: Array,
+    like: Array,
     scale: float,
     y_scale: float,
     z_scale: float,
@@ -149,8 +152,8 @@ def _product(
 ) -> None:
     block_cost = len(columns) + _ROW_COST * (len(offsets) - 1)
     start, stop = share(blocks * block_cost, part, parts)
-    x, out = pointer(layout[0, 0], values), pointer(layout[1, 0], values)
-    signals = x, out, pointer(layout[2, 0], values), pointer(layout[3, 0], values)
+    x, out = pointer(layout[0, 0], like), pointer(layout[1, 0], like)
+    signals = x, out, pointer(layout[2, 0], like), pointer(layout[3, 0], like)
     scales = values.dtype.type(scale), values.dtype.type(y_scale), values.dtype.type(z_scale)
     matrix = offsets, columns, values
     for block in range(blocks):

@@ -16,10 +16,13 @@ from torch.utils.dlpack import to_dlpack
 
 from pyg_spectral._compat import WITHOUT_REFERENCE_COUNTS
 from pyg_spectral.kernels.cpu.caching import keep_on_disk
-from pyg_spectral.kernels.memory import materialised
+from pyg_spectral.kernels.memory import NUMPY_DTYPES, materialised
 
 Array = np.ndarray
 Kernel = Callable[..., Any]
+
+# Tells a kernel the type of the numbers at an address; see `vector.pointer`.
+LIKE = {dtype: np.empty(0, name) for dtype, name in NUMPY_DTYPES.items()}
 
 _PARALLEL_WORK = 100_000  # elements; below this, waking a thread costs more than it saves
 

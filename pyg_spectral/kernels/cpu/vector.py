@@ -2,6 +2,9 @@
 
 A plain Numba loop writes its accumulator to memory on every edge. A vector value stays in
 registers, and LLVM maps it onto whatever instructions the processor has.
+
+Numba has no bfloat16, so such signals come as uint16. They are the upper half of a float32, which
+they become when loaded.
 """
 
 from typing import Any
@@ -10,7 +13,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic, models, register_model
 
-_I32 = ir.IntType(32)
+_I16, _I32 = ir.IntType(16), ir.IntType(32)
 
 
 class Vector(types.Type):
@@ -31,6 +34,42 @@ def _address(builder: Any, args: Any, pointee: Any) -> Any:
     return builder.bitcast(builder.gep(args[0], [args[1]]), pointee.as_pointer())
 
 
+def _number_type(stored: Any) -> Any:
+    return types.float32 if stored == types.uint16 else stored
+
+
+def _like(value: Any, element: Any) -> Any:
+    """Return the type of `element`s that has the shape of a scalar or vector value."""
+    is_vector = isinstance(value.type, ir.VectorType)
+    return ir.VectorType(element, value.type.count) if is_vector else element
+
+
+def _constant(value: Any, number: int) -> Any:
+    kind = _like(value, _I32)
+    return ir.Constant(kind, [number] * kind.count if kind != _I32 else number)
+
+
+def _load(builder: Any, args: Any, stored: Any, like: Any) -> Any:
+    """Load as many numbers from `args[0][args[1]]` as the value `like` holds."""
+    kind = _like(like, _I16) if stored == types.uint16 else like.type
+    loaded = builder.load(_address(builder, args, kind), align=stored.bitwidth // 8)
+    if stored != types.uint16:
+        return loaded
+    bits = builder.shl(builder.zext(loaded, _like(like, _I32)), _constant(like, 16))
+    return builder.bitcast(bits, like.type)
+
+
+def _store(builder: Any, args: Any, stored: Any, value: Any) -> None:
+    if stored == types.uint16:  # Round to the nearest, ties to even. The carry could hide a NaN.
+        bits = builder.bitcast(value, _like(value, _I32))
+        is_odd = builder.and_(builder.lshr(bits, _constant(value, 16)), _constant(value, 1))
+        bits = builder.add(bits, builder.add(is_odd, _constant(value, 0x7FFF)))
+        is_nan = builder.fcmp_unordered("uno", value, value)
+        bits = builder.select(is_nan, _constant(value, 0x7FC00000), bits)
+        value = builder.trunc(builder.lshr(bits, _constant(value, 16)), _like(value, _I16))
+    builder.store(value, _address(builder, args, value.type), align=stored.bitwidth // 8)
+
+
 @intrinsic
 def pointer(typing: Any, address: Any, like: Any) -> Any:
     """Turn a tensor's `data_ptr` into a pointer to numbers of the array `like`'s dtype.
@@ -47,7 +86,7 @@ def pointer(typing: Any, address: Any, like: Any) -> Any:
 @intrinsic(prefer_literal=True)
 def zeros(typing: Any, data: Any, lanes: Any) -> Any:
     """Return `lanes` zeros of the pointer's dtype; `lanes` is a compile-time constant."""
-    vector = Vector(data.dtype, lanes.literal_value)
+    vector = Vector(_number_type(data.dtype), lanes.literal_value)
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return ir.Constant(context.get_value_type(vector), None)
@@ -61,8 +100,7 @@ def add_scaled(typing: Any, data: Any, offset: Any, scale: Any, total: Any) -> A
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         vector = args[3].type
-        address = _address(builder, args, vector)
-        loaded = builder.load(address, align=data.dtype.bitwidth // 8)
+        loaded = _load(builder, args, data.dtype, args[3])
         first = builder.insert_element(ir.Constant(vector, None), args[2], _I32(0))
         everywhere = ir.Constant(ir.VectorType(_I32, total.lanes), None)
         scaled = builder.fmul(
@@ -70,16 +108,26 @@ def add_scaled(typing: Any, data: Any, offset: Any, scale: Any, total: Any) -> A
         )
         return builder.fadd(scaled, args[3], flags=["contract"])
 
-    return total(data, types.int64, data.dtype, total), emit
+    return total(data, types.int64, total.dtype, total), emit
+
+
+@intrinsic
+def scaled(typing: Any, data: Any, offset: Any, scale: Any) -> Any:
+    """Return `scale * data[offset]`."""
+    number = _number_type(data.dtype)
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.fmul(args[2], _load(builder, args, data.dtype, args[2]))
+
+    return number(data, types.int64, number), emit
 
 
 @intrinsic
 def store(typing: Any, data: Any, offset: Any, value: Any) -> Any:
-    """Set `data[offset : offset + lanes]`."""
+    """Set `data[offset : offset + lanes]` to a vector, or `data[offset]` to a number."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        address = _address(builder, args, args[2].type)
-        builder.store(args[2], address, align=data.dtype.bitwidth // 8)
+        _store(builder, args, data.dtype, args[2])
 
     return types.void(data, types.int64, value), emit
 

@@ -6,11 +6,11 @@ from torch_geometric.typing import Adj, OptPairTensor, OptTensor, SparseTensor
 
 from pyg_spectral._checks import check_signal
 from pyg_spectral._compat import FUSED_STEP_HOOKS, has_hooks
-from pyg_spectral._modes import at_least_float32, working_dtype
+from pyg_spectral._modes import at_least_float32, for_product, working_dtype
 from pyg_spectral.graph import GraphOperator, formats
 from pyg_spectral.graph.normalization import adjacency_entries, weights_or_ones
 from pyg_spectral.graph.recipes import AXIS_OF_FLOW, Recipe, adjacency
-from pyg_spectral.nn.base import KernelMessagePassing
+from pyg_spectral.nn.base import KernelMessagePassing, overridden_step
 from pyg_spectral.ops.lookup import prepare, recorded_size
 from pyg_spectral.ops.product import multiply
 
@@ -75,7 +75,7 @@ class LightGCNConv(KernelMessagePassing):
             if self._uses_kernels(sent) and not sums_integers:
                 operator = prepare(self._graphs, sent, edge_index, edge_weight, size)
                 matrix = operator.matrix(self._recipe(bipartite), working_dtype(sent))
-                return self._laid_out(multiply(matrix, at_least_float32(sent)).to(sent.dtype))
+                return self._laid_out(multiply(matrix, for_product(sent)).to(sent.dtype))
 
         edges, weight = self._edges(edge_index, edge_weight, size)
         if weight is not None or self.normalize or not self._keeps_loops:
@@ -122,8 +122,8 @@ class LightGCNConv(KernelMessagePassing):
         receivers: OptTensor,
     ) -> tuple[Any, Any]:
         """Restore the forms that a user's own steps expect: a sparse matrix, a pair of signals."""
-        watches_fused_step = has_hooks(self, FUSED_STEP_HOOKS) or self._overrides(
-            "message_and_aggregate"
+        watches_fused_step = has_hooks(self, FUSED_STEP_HOOKS) or overridden_step(
+            self, ("message_and_aggregate",)
         )
         if watches_fused_step and not isinstance(graph, GraphOperator) and formats.is_matrix(graph):
             index, values = edges.flip(0), weights_or_ones(edges, weight, signal.dtype)

@@ -1,8 +1,9 @@
 """Models."""
 
 from pyg_spectral.nn.models.chebnet import ChebNet
+from pyg_spectral.nn.models.label_prop import CorrectAndSmooth, LabelPropagation
 from pyg_spectral.nn.models.lightgcn import LightGCN
 from pyg_spectral.nn.models.ngcf import NGCF
 from pyg_spectral.nn.models.sharded_lightgcn import ShardedLightGCN
 
-__all__ = ["NGCF", "ChebNet", "LightGCN", "ShardedLightGCN"]
+__all__ = ["NGCF", "ChebNet", "CorrectAndSmooth", "LabelPropagation", "LightGCN", "ShardedLightGCN"]

@@ -7,7 +7,7 @@ from torch_geometric.typing import OptTensor
 
 from pyg_spectral._checks import check_share
 from pyg_spectral._compat import has_hooks
-from pyg_spectral._modes import at_least_float32, working_dtype
+from pyg_spectral._modes import for_product, working_dtype
 from pyg_spectral.nn.conv import LGConv, LightGCNConv
 from pyg_spectral.nn.models.base import EmbeddingModel
 from pyg_spectral.ops.dropout import dropout
@@ -100,7 +100,7 @@ class LightGCN(EmbeddingModel, models.LightGCN):
 
     def _polynomial(self, matrix: Matrix, alpha: Tensor, nodes: OptTensor) -> tuple[Tensor, Tensor]:
         table = self.embedding.weight
-        final, initial = power_sum(matrix, at_least_float32(table), alpha, nodes)
+        final, initial = power_sum(matrix, for_product(table), alpha, nodes)
         return final.to(table.dtype), initial
 
     def _is_one_polynomial(self) -> bool:

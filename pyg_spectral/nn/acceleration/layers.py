@@ -1,0 +1,146 @@
+"""What `accelerate` makes of PyG's layers outside the GCN family.
+
+Unlike the classes of the same names in `pyg_spectral.nn`, these follow PyG even where it is wrong.
+"""
+
+from typing import Any
+
+import torch
+import torch_geometric.nn as pyg
+from torch import Tensor
+from torch_geometric.typing import Adj, OptTensor
+
+from pyg_spectral._compat import has_hooks
+from pyg_spectral._modes import at_least_float32, for_product, is_eager, working_dtype
+from pyg_spectral.graph import recipes
+from pyg_spectral.nn.fast import FastGCN, FastPropagate, dense, plain_graph
+from pyg_spectral.nn.linear import plain_weights
+from pyg_spectral.ops.filters import chebyshev_filter
+from pyg_spectral.ops.linear import add_bias, linear
+from pyg_spectral.ops.pairs import needed_nodes, pair_products
+from pyg_spectral.ops.powers import power_sum
+from pyg_spectral.ops.traced import Matrix
+
+
+class ChebConv(FastGCN, pyg.ChebConv):
+    def forward(
+        self,
+        x: Tensor,
+        edge_index: Any,
+        edge_weight: OptTensor = None,
+        batch: OptTensor = None,
+        lambda_max: Any = None,
+    ) -> Tensor:
+        is_plain = self._takes(x) and self._sums(x, edge_weight)
+        weights = plain_weights(self.lins, x) if is_plain else None
+        if weights is not None and len(weights) == 1:
+            return add_bias(linear(x, weights), self.bias)  # One term needs no graph.
+        if weights is not None:
+            bound = lambda_max
+            if bound is not None and not isinstance(bound, Tensor):
+                bound = torch.tensor(bound, dtype=working_dtype(x))
+            # Unless each graph's bound is given, PyG takes one for the whole batch.
+            inputs = bound, batch if bound is not None and bound.numel() > 1 else None
+            recipe = recipes.rescaled_laplacian(self.normalization, self.flow)
+            size = x.size(-2), x.size(-2)
+            matrix = self._try_matrix(x, edge_index, edge_weight, size, recipe, *inputs)
+            if matrix is not None:
+                out = chebyshev_filter(matrix, x, weights, eigenbasis=True)
+                return add_bias(out.contiguous(), self.bias)
+        graph = plain_graph(edge_index, edge_weight)
+        return pyg.ChebConv.forward(self, dense(x), *graph, batch, lambda_max)
+
+
+class LGConv(FastGCN, pyg.LGConv):
+    pass
+
+
+class LightGCN(pyg.LightGCN):
+    def get_embedding(self, edge_index: Adj, edge_weight: OptTensor = None) -> Tensor:
+        if (matrix := self._matrix(edge_index, edge_weight)) is None:
+            return super().get_embedding(edge_index, edge_weight)
+        return self._embed(matrix, None)
+
+    def forward(
+        self, edge_index: Adj, edge_label_index: OptTensor = None, edge_weight: OptTensor = None
+    ) -> Tensor:
+        pairs: Any = edge_index if edge_label_index is None else edge_label_index
+        if self._are_nodes(pairs) and (matrix := self._matrix(edge_index, edge_weight)):
+            nodes, places = needed_nodes(pairs, len(self.embedding.weight))
+            final = self._embed(matrix, nodes)
+            return pair_products(at_least_float32(final), places).to(final.dtype)
+        return super().forward(edge_index, edge_label_index, edge_weight)
+
+    def __prepare_scriptable__(self) -> pyg.LightGCN:
+        plain = object.__new__(pyg.LightGCN)
+        plain.__setstate__(vars(self))
+        return plain
+
+    def _are_nodes(self, pairs: Any) -> bool:
+        """Tell whether only these pairs' embeddings are needed, and they are plain indices."""
+        is_plain = type(pairs) is Tensor and pairs.layout == torch.strided and pairs.is_cpu
+        if not (is_plain and is_eager() and "get_embedding" not in vars(self)):
+            return False
+        if pairs.dtype != torch.long or pairs.dim() != 2 or len(pairs) != 2 or not pairs.numel():
+            return False
+        low, high = pairs.aminmax()
+        return low >= 0 and high < len(self.embedding.weight)
+
+    def _matrix(self, graph: Adj, weight: OptTensor) -> Matrix | None:
+        """Return the one matrix that all layers apply, if none of them has to be called."""
+        table, convs = self.embedding.weight, list(self.convs)
+        is_whole = len(convs) == self.num_layers == len(self.alpha) - 1 > 0
+        if not is_whole or not all(
+            type(conv) is LGConv
+            and (conv.normalize, conv.flow) == (convs[0].normalize, convs[0].flow)
+            and conv._takes(table)
+            and conv._sums(table, weight)
+            and not (has_hooks(conv) or "forward" in conv.__dict__)
+            for conv in convs
+        ):
+            return None
+        return convs[0]._normalized(table, graph, weight)
+
+    def _embed(self, matrix: Matrix, nodes: OptTensor) -> Tensor:
+        table = self.embedding.weight
+        return power_sum(matrix, for_product(table), self.alpha, nodes)[0].to(table.dtype)
+
+
+class ClusterGCNConv(FastPropagate, pyg.ClusterGCNConv):
+    pass
+
+
+class GatedGraphConv(FastPropagate, pyg.GatedGraphConv):
+    pass
+
+
+class GINConv(FastPropagate, pyg.GINConv):
+    pass
+
+
+class GraphConv(FastPropagate, pyg.GraphConv):
+    pass
+
+
+class MFConv(FastPropagate, pyg.MFConv):
+    pass
+
+
+class PDNConv(FastPropagate, pyg.PDNConv):
+    pass
+
+
+class SAGEConv(FastPropagate, pyg.SAGEConv):
+    pass
+
+
+class SignedConv(FastPropagate, pyg.SignedConv):
+    pass
+
+
+class SimpleConv(FastPropagate, pyg.SimpleConv):
+    pass
+
+
+class WLConvContinuous(FastPropagate, pyg.WLConvContinuous):
+    pass
