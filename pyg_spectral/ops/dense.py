@@ -10,7 +10,7 @@ from pyg_spectral import kernels
 from pyg_spectral._compat import has_storage
 from pyg_spectral._modes import is_eager, uses_custom_operators
 
-SMALL = 1 << 21  # multiply-adds; below this, a Python autograd function costs more than it saves
+SMALL = 1 << 24  # multiply-adds; below this, a Python autograd function costs more than it saves
 
 
 def matmul(left: Tensor, right: Tensor) -> Tensor:

@@ -70,6 +70,27 @@ def _store(builder: Any, args: Any, stored: Any, value: Any) -> None:
     builder.store(value, _address(builder, args, value.type), align=stored.bitwidth // 8)
 
 
+def _multiply_add(builder: Any, scale: Any, vector: Any, total: Any) -> Any:
+    scaled = builder.fmul(_everywhere(builder, scale, total.type.count), vector, flags=["contract"])
+    return builder.fadd(scaled, total, flags=["contract"])
+
+
+def _everywhere(builder: Any, number: Any, lanes: int) -> Any:
+    first = builder.insert_element(ir.VectorType(number.type, lanes)(None), number, _I32(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(_I32, lanes)(None))
+
+
+def _is_among_first(builder: Any, count: Any, lanes: int) -> Any:
+    places = ir.VectorType(_I32, lanes)(list(range(lanes)))
+    return builder.icmp_signed("<", places, _everywhere(builder, count, lanes))
+
+
+def _call(builder: Any, name: str, result: Any, *args: Any) -> Any:
+    prototype = ir.FunctionType(result, [arg.type for arg in args])
+    function = builder.module.globals.get(name) or ir.Function(builder.module, prototype, name)
+    return builder.call(function, args)
+
+
 @intrinsic
 def pointer(typing: Any, address: Any, like: Any) -> Any:
     """Turn a tensor's `data_ptr` into a pointer to numbers of the array `like`'s dtype.
@@ -99,16 +120,44 @@ def add_scaled(typing: Any, data: Any, offset: Any, scale: Any, total: Any) -> A
     """Return `total + scale * data[offset : offset + lanes]`."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        vector = args[3].type
-        loaded = _load(builder, args, data.dtype, args[3])
-        first = builder.insert_element(ir.Constant(vector, None), args[2], _I32(0))
-        everywhere = ir.Constant(ir.VectorType(_I32, total.lanes), None)
-        scaled = builder.fmul(
-            builder.shuffle_vector(first, first, everywhere), loaded, flags=["contract"]
-        )
-        return builder.fadd(scaled, args[3], flags=["contract"])
+        return _multiply_add(builder, args[2], _load(builder, args, data.dtype, args[3]), args[3])
 
     return total(data, types.int64, total.dtype, total), emit
+
+
+@intrinsic
+def multiply_add(typing: Any, scale: Any, vector: Any, total: Any) -> Any:
+    """Return `total + scale * vector`."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return _multiply_add(builder, *args)
+
+    return total(total.dtype, vector, total), emit
+
+
+@intrinsic(prefer_literal=True)
+def load_first(typing: Any, data: Any, offset: Any, lanes: Any, count: Any) -> Any:
+    """Return up to `count` float32 numbers from `data[offset:]`, then zeros. It reads no others."""
+    vector = Vector(data.dtype, lanes.literal_value)
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        kind, mask = context.get_value_type(vector), _is_among_first(builder, args[3], vector.lanes)
+        name, address = f"llvm.masked.load.v{vector.lanes}f32.p0", _address(builder, args, kind)
+        return _call(builder, name, kind, address, _I32(4), mask, kind(None))
+
+    return vector(data, types.int64, lanes, types.int32), emit
+
+
+@intrinsic
+def store_first(typing: Any, data: Any, offset: Any, vector: Any, count: Any) -> Any:
+    """Write up to `count` of a vector's float32 numbers to `data[offset:]`."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        name, mask = "llvm.masked.store", _is_among_first(builder, args[3], vector.lanes)
+        arguments = args[2], _address(builder, args, args[2].type), _I32(4), mask
+        _call(builder, f"{name}.v{vector.lanes}f32.p0", ir.VoidType(), *arguments)
+
+    return types.void(data, types.int64, vector, types.int32), emit
 
 
 @intrinsic
@@ -138,11 +187,8 @@ def prefetch(typing: Any, data: Any, offset: Any, lanes: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         address = _address(builder, args, ir.IntType(8))
-        prototype = ir.FunctionType(ir.VoidType(), [address.type, _I32, _I32, _I32])
-        name = "llvm.prefetch.p0"
-        function = builder.module.globals.get(name) or ir.Function(builder.module, prototype, name)
         for byte in range(0, lanes.literal_value * data.dtype.bitwidth // 8, 64):
-            line = builder.gep(address, [_I32(byte)])
-            builder.call(function, [line, _I32(0), _I32(3), _I32(1)])  # read, keep, data
+            line, hints = builder.gep(address, [_I32(byte)]), map(_I32, (0, 3, 1))
+            _call(builder, "llvm.prefetch.p0", ir.VoidType(), line, *hints)  # read, keep, data
 
     return types.void(data, types.int64, lanes), emit
