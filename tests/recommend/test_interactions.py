@@ -132,7 +132,7 @@ def test_splits_never_leak(log, share, seed):
         (lambda: Interactions(UI_PAIRS, user_ids=["a", "a"]), "distinct"),
         (lambda: Interactions(UI_PAIRS, 3, user_ids=["a", "b"]), "2 user ids for 3"),
         (lambda: Interactions(UI_PAIRS, time=[1, 2, 3, np.nan]), "no time"),
-        (lambda: Interactions(UI_PAIRS, time=["x"] * 4), "numbers or dates"),
+        (lambda: Interactions(UI_PAIRS, time=["x"] * 4), "numbers or ISO dates"),
         (lambda: Interactions(UI_PAIRS).split_by_time(), "no times"),
         (lambda: Interactions(UI_PAIRS).split_randomly(20), "below 1"),
         (lambda: Interactions.from_ids([1, 2], [1]), "2 users for 1"),

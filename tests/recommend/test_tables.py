@@ -59,14 +59,14 @@ def as_text(data):
         (lambda i: i / 100, {}),
         (lambda i: 45_000 + i / 100, {}),
         (lambda i: f"{i / 100:.2f}", {}),
-        (lambda i: f"0,{i:02}", {}),
+        (lambda i: f"0,{i:02}", {"decimal": ","}),
         (lambda i: Decimal(i) / 100, {}),
         (lambda i: 1_700_000_000_000_000_000 + i, {}),
         (lambda i: datetime.datetime(2020, 1, 1, microsecond=i), {}),
         (lambda i: datetime.datetime(2020, 1, 1, microsecond=i, tzinfo=datetime.UTC), {}),
         (lambda i: datetime.date(1900 + i, 1, 1), {}),
         (lambda i: f"2020-01-01T12:00:00-{i // 10:02}:{i % 10:02}", {}),
-        (lambda i: f"2020/1/5 {i // 9}:0{i % 9} UTC", {}),
+        (lambda i: f"2020/1/5 {i // 9}:0{i % 9} UTC", {"time_format": "%Y/%m/%d %H:%M UTC"}),
         (lambda i: f"{1 + i % 20}/{1 + i // 20}/2020", {"time_format": "%d/%m/%Y"}),
     ],
 )
@@ -84,7 +84,6 @@ def test_times_keep_their_order(read, time_of, options):
         ({"user": ["NA", "ann"], "item": ["7", "7"]}, {}, {("NA", "7"), ("ann", "7")}),
         ({"user": ["007", "7"], "item": ["x", "x"]}, {}, {("007", "x"), ("7", "x")}),
         ({"user": ["a", "b"], "item": ["tea\t", "tea"]}, {}, {("a", "tea"), ("b", "tea")}),
-        ({"user": ["a", "b"], "item": ["e\u0301", "é"]}, {}, {("a", "é"), ("b", "é")}),
         ({"user": [2**62 + 1], "item": [1]}, {}, {(str(2**62 + 1), "1")}),
         ({'^x"); --$': [1], "*": [2]}, {"user": '^x"); --$', "item": "*"}, {("1", "2")}),
     ],
@@ -102,7 +101,7 @@ def test_a_blank_among_numbers_is_no_user(read, blank):
 
 @pytest.mark.parametrize(
     "stars",
-    [[5.0, 3.5, 0.0, -1.0, None], ["5", "3,5", "0", "-1", "NA"], ["5", " 3.5", "0", "-1", ""]],
+    [[5.0, 3.5, 0.0, -1.0, None], ["5", "3.5", "0", "-1", "NA"], ["5", " 3.5", "0", "-1", ""]],
 )
 def test_ratings(read, stars):
     columns = {"user": [*"abcde"], "item": [*"vwxyz"], "stars": stars, "when": [1, 2, None, 4, 5]}
@@ -113,17 +112,17 @@ def test_ratings(read, stars):
     assert named(read(columns, rating=2, min_rating=4)) == {("a", "v")}
 
 
-@pytest.mark.parametrize("twin", ["it\u2019s 7", "it's\xa07", "it's \uff17"])
-def test_ids_that_look_alike_stay_apart_but_are_named(read, twin):
-    with pytest.warns(UserWarning, match="look alike, but are two items") as caught:
-        assert read({"user": [1, 2], "item": ["it's 7", twin]}).num_items == 2
-    assert ascii(twin) in str(caught[0].message)
+def test_ids_that_look_alike_stay_apart_in_code_point_order(read):
+    items = ["e\u0301 7", "f", "é 7", "é \uff17", "é\xa07"]
+    assert read({"user": [1] * 5, "item": items[::-1]}).item_ids == items
 
 
 def test_the_decimal_mark(read):
     columns = {"user": ["a", "b"], "item": ["x", "y"], "plays": ["1.234", "12"]}
     for decimal, liked in ((".", {("b", "y")}), (",", {("a", "x"), ("b", "y")})):
         assert named(read(columns, rating="plays", min_rating=10, decimal=decimal)) == liked
+    columns["plays"] = ["3,5", "3,4"]
+    assert named(read(columns, rating="plays", min_rating=3.5, decimal=",")) == {("a", "x")}
 
 
 def test_likes_and_dislikes(read):
@@ -147,6 +146,9 @@ TWO = {"user": [1, 2], "item": [3, 4]}
         ({**TWO, "t": [1, None]}, {"time": "t"}, "1 pairs have no time"),
         ({**TWO, "t": [1.0, float("inf")]}, {"time": "t"}, "1 pairs have no time"),
         ({**TWO, "t": ["2020-01-02", "01/02/2020"]}, {"time": "t"}, "'01/02/2020'.*time_format"),
+        ({**TWO, "t": ["2020/1/5", "2020/1/6"]}, {"time": "t"}, "'2020/1/5'.*time_format"),
+        ({**TWO, "t": ["1", "1,5"]}, {"time": "t"}, "'1,5' cannot be read.*decimal=','"),
+        ({**TWO, "r": ["4", "3,5"]}, {"rating": "r"}, "'3,5' cannot be read.*decimal=','"),
         ({**TWO, "r": ["4", "good"]}, {"rating": "r"}, "'good' cannot be read"),
         ({**TWO, "r": ["4", "1,234"]}, {"rating": "r"}, "'1,234' cannot be read"),
         ({**TWO, "r": [1, 2]}, {"rating": "r", "min_rating": 4}, "No row has a positive rating"),
@@ -235,8 +237,3 @@ def test_frames_need_no_extra(monkeypatch):
     frames = pl.DataFrame([(1, 2)], orient="row"), pd.DataFrame([(1, 2)])
     monkeypatch.setitem(sys.modules, "pyarrow", None)
     assert [named(Interactions.from_frame(frame)) for frame in frames] == [{(1, 2)}] * 2
-
-
-def test_either_way_to_write_an_accent_finds_the_id():
-    for stored, asked in (("é", "e\u0301"), ("e\u0301", "é")):
-        assert Interactions.from_ids([stored], [1]).user_ids.find(asked) == 0

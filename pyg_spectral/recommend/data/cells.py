@@ -5,26 +5,20 @@ import datetime
 import functools
 import itertools
 import re
-import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from torch import Tensor
 
-from pyg_spectral.recommend.data.ids import Ids, as_list, check_digits, composed, is_blank, raw_id
+from pyg_spectral.recommend.data.ids import Ids, as_list, check_digits, is_blank, raw_id
 
 # How R, pandas, databases and spreadsheets write a missing number.
 BLANK_WORDS = {"NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "None", r"\N"}
 _NUMBER = re.compile(r"-?(0|[1-9]\d*)(\.\d*)?([eE][-+]?\d+)?")  # 007 is text.
-_DECIMAL_COMMA = re.compile(r"-?\d+,(\d\d?|\d{4,})")  # 1,234 could be a thousand and more.
 _THOUSANDS_POINT = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
 _THOUSANDS_MARK = re.compile(r"\.(?=\d{3}(?!\d))")
 _ROUNDED = re.compile(r"\d([.,]\d+)?E\+\d\d")
-# The no-break space, a word processor's quotes and dashes, and full-width digits.
-_LOOKALIKES = str.maketrans("\xa0\u2018\u2019\u201c\u201d\u2013\u2014", " ''\"\"--") | {
-    0xFF10 + digit: ord("0") + digit for digit in range(10)
-}
 _TRUTH_VALUES = {"true": "1", "false": "0"}
 _EPOCH = datetime.datetime(1970, 1, 1)
 _MICROSECOND = datetime.timedelta(microseconds=1)
@@ -50,26 +44,11 @@ def read_ids(column: Any, role: str, as_text: bool) -> tuple[Ids, np.ndarray]:
         if others and all(_NUMBER.fullmatch(str(value)) for value in others):
             ids = others
     index.update(zip(ids, itertools.count()))
-    everything = "".join(text)
-    if "E+" in everything and (rounded := next(filter(_ROUNDED.fullmatch, text), None)):
+    if "E+" in "".join(text) and (rounded := next(filter(_ROUNDED.fullmatch, text), None)):
         raise ValueError(
             f"The id {rounded!r} has lost digits, as in a spreadsheet; store and read ids as text"
         )
-    if not everything.isascii():  # macOS writes accents as characters of their own.
-        by_form = {composed(value): index[value] for value in ids}
-        index.update({value: by_form[composed(value)] for value in ids})
-        ids = [*map(composed, ids)] if as_text else ids
-        _warn_of_lookalikes([value for value in by_form if isinstance(value, str)], role)
     return Ids.unchecked(ids, role), np.array([*map(index.__getitem__, spelled), -1])[codes]
-
-
-def _warn_of_lookalikes(ids: list[str], role: str) -> None:
-    """They may be one id that was typed twice, but merging them would be a guess."""
-    first_with: dict[str, str] = {}
-    for value in ids:
-        if (twin := first_with.setdefault(value.translate(_LOOKALIKES), value)) != value:
-            warnings.warn(f"{twin!a} and {value!a} look alike, but are two {role}s", stacklevel=6)
-            return
 
 
 def _distinct_values(column: Any) -> tuple[list[Any], np.ndarray]:
@@ -103,8 +82,11 @@ def read_times(
             readings = [int, _number_reading(times, cells, decimal), _iso_date]
         else:
             readings = [functools.cache(functools.partial(_formatted_date, time_format))]
-        advice = "for other dates than ISO's pass 'time_format', such as '%d/%m/%Y'"
-        times = _parsed(cells, readings, f"Times must be numbers or dates; {advice}")
+        rule = (
+            "Times must be numbers or ISO dates. Pass 'time_format' for other dates, such as "
+            "'%d/%m/%Y', or decimal=',' for decimal commas"
+        )
+        times = _parsed(cells, readings, rule)
     _check_no_gaps(int((~np.isfinite(times)).sum()))
     return times.astype("datetime64[us]").view(np.int64) if times.dtype.kind == "M" else times
 
@@ -121,9 +103,8 @@ def read_likings(
     ratings = _kept_cells(column, kept, "rating")
     if ratings.dtype.kind not in "biuf":
         cells = [_TRUTH_VALUES.get(cell.lower(), cell or "nan") for cell in _as_text(ratings)]
-        ratings = _parsed(
-            cells, [_number_reading(ratings, cells, decimal)], "Ratings must be numbers"
-        )
+        rule = "Ratings must be numbers. Pass decimal=',' for decimal commas"
+        ratings = _parsed(cells, [_number_reading(ratings, cells, decimal)], rule)
     if min_rating is not None and np.isnan(min_rating):
         raise ValueError("'min_rating' must be a number (got nan)")
     return (ratings > 0) & (ratings >= float(min_rating or 0))
@@ -148,7 +129,7 @@ def _as_text(cells: np.ndarray) -> list[str]:
 def _number_reading(
     column: np.ndarray, cells: list[str], decimal: str | None
 ) -> Callable[[str], float]:
-    """Without `decimal`, some cell must show which mark is the decimal one."""
+    """A point marks decimals by default, unless every one could as well mark thousands."""
     if decimal not in (None, ".", ","):
         raise ValueError(f"'decimal' must be '.' or ',' (got {decimal!r})")
     if decimal is None and any(isinstance(cell, str) for cell in column):
@@ -158,8 +139,6 @@ def _number_reading(
                 f"The point in {pointed[0]!r} could mark decimals or thousands. Pass decimal='.' "
                 "or decimal=','"
             )
-        if not pointed and any(_DECIMAL_COMMA.fullmatch(cell) for cell in cells if "," in cell):
-            decimal = ","
     if decimal == ",":
         return lambda cell: float(_THOUSANDS_MARK.sub("", cell).replace(",", "."))
     return float
@@ -178,12 +157,7 @@ def _parsed(cells: list[str], readings: Sequence[Callable[[str], Any]], rule: st
 
 
 def _iso_date(cell: str) -> int:
-    try:
-        moment = datetime.datetime.fromisoformat(cell)
-    except ValueError:  # With the year first, 2024/1/5 9:30 UTC is as clear.
-        padded = re.sub(r"(?<![\d.])\d(?!\d)", r"0\g<0>", cell.removesuffix(" UTC"))
-        moment = datetime.datetime.fromisoformat(padded.replace("/", "-"))
-    return _microseconds(moment)
+    return _microseconds(datetime.datetime.fromisoformat(cell))
 
 
 def _formatted_date(time_format: str, cell: str) -> int:

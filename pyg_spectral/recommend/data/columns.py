@@ -9,7 +9,7 @@ from pyg_spectral._checks import check_count
 Column: TypeAlias = str | int | None  # a name, a position, or left to the default
 Wanted: TypeAlias = dict[str, Column]  # by role: "user", "item", and perhaps "time" and "rating"
 
-DEFAULT_POSITIONS = {"user": 0, "item": 1}
+_DEFAULT_POSITIONS = {"user": 0, "item": 1}
 _SUFFIX = r"s?[-_ .]?(id|idx|no|name|title|code)?"
 USUAL_NAMES = {
     "user": re.compile(rf"(user|customer|member|visitor|reviewer){_SUFFIX}|u_?id", re.IGNORECASE),
@@ -43,7 +43,7 @@ def find_columns(
         if isinstance(column, str):
             positions[role] = _named(names, role, column)
             continue
-        default = DEFAULT_POSITIONS.get(role, -1)
+        default = _DEFAULT_POSITIONS.get(role, -1)
         position = check_count(default if column is None else column, role, most=len(names) - 1)
         if position == default:
             _check_default(names, role, is_confirmed=column is not None or bool(header))
@@ -70,7 +70,7 @@ def _named(names: list[str], role: str, name: str) -> int:
 
 
 def _check_default(names: list[str], role: str, is_confirmed: bool) -> None:
-    name = names[DEFAULT_POSITIONS[role]].strip()
+    name = names[_DEFAULT_POSITIONS[role]].strip()
     usual = [other.strip() for other in names if USUAL_NAMES[role].fullmatch(other.strip())]
     if name in usual:
         return

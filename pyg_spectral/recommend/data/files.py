@@ -15,7 +15,7 @@ from pyg_spectral._checks import check_count
 from pyg_spectral.recommend.data.columns import Column, Wanted, find_columns, wanted_columns
 from pyg_spectral.recommend.data.interactions import Interactions
 
-_JSON_START = re.compile(r"""\s*(\[\s*)?\{\s*["']""")
+_JSON_START = re.compile(r"""[\s[]*\{\s*["']""")  # Such lines would split at commas too.
 
 
 def read_interactions(
@@ -49,7 +49,7 @@ def read_interactions(
         time: A position or name; for `split_by_time`.
         rating: A position or name. Rows whose rating is zero, negative or missing are left out.
         min_rating: Rows with a lower rating are left out too.
-        sep: The separator; comma, semicolon, tab and bar are recognised.
+        sep: The separator; comma, semicolon, tab, bar and `::` are recognised.
         header: Whether there is a header. By default a row is one if it has the names that you
             pass, or usual names for users and items.
         encoding: Any that Python knows.
@@ -57,7 +57,7 @@ def read_interactions(
         quote: What encloses a cell that holds the separator; `""` if nothing does.
         escape: What precedes a quote inside such a cell; by default another quote.
         time_format: A `strptime` format, for times that are neither numbers nor ISO dates.
-        decimal: `"."` or `","`, where the times or ratings do not show which marks decimals.
+        decimal: `","` for times or ratings such as `4,5`; `"."` where `1.234` is no thousand.
     """
     try:
         import pyarrow
@@ -68,16 +68,15 @@ def read_interactions(
     from pyg_spectral.recommend.data.delimited import read_delimited
 
     path, wanted = Path(path), wanted_columns(user, item, time, rating)
-    if path.stat().st_size == 0 and path.is_file():
-        raise ValueError(f"{path} is empty")
+    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
     try:
-        if path.is_dir() or path.suffix.lower() in (".parquet", ".pq"):
+        if path.is_dir() or suffix in (".parquet", ".pq"):
             columns = _read_parquet(path, wanted, header)
-        elif _is_json(path, text := _read_text(path, encoding, check_count(skip, "skip"))):
+        elif _JSON_START.match(text := _read_text(path, encoding, skip)) or "json" in suffix:
             columns = _read_json_lines(text, wanted, header)
         else:
-            is_tsv = ".tsv" in path.name.lower()
-            columns = read_delimited(text, wanted, sep, header, quote, escape, is_tsv)
+            sep = sep or ("\t" if suffix == ".tsv" else None)
+            columns = read_delimited(text, wanted, sep, header, quote, escape)
         if len(columns["user"]) == 0:
             raise ValueError("There is no row of data")
         return Interactions.from_columns(columns, min_rating, time_format, decimal, as_text=True)
@@ -87,10 +86,8 @@ def read_interactions(
 
 def _read_text(path: Path, encoding: str, skip: int) -> str:
     """Return the text with plain line ends. Skipped lines are emptied, so that all still count."""
-    if path.suffix.lower() in (".zip", ".xls", ".xlsx", ".ods"):
-        raise ValueError("It is not text. Unpack it, or save it as CSV")
     opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
-    advice = "Pass 'encoding', such as 'cp1252' or 'utf-16'"
+    advice = "Pass 'encoding', such as 'cp1252' or 'utf-16', or save it as CSV"
     try:
         with opener(path, "rt", encoding=encoding) as file:
             text = file.read()
@@ -98,19 +95,14 @@ def _read_text(path: Path, encoding: str, skip: int) -> str:
         raise ValueError(f"It is not {encoding} text ({error}). {advice}") from error
     except (EOFError, gzip.BadGzipFile, zlib.error) as error:
         raise ValueError(f"It cannot be unpacked ({error})") from error
-    if "\0" in text[:4]:
+    if "\0" in text[:4]:  # UTF-16 without a byte-order mark can pass for UTF-8.
         raise ValueError(f"It is not {encoding} text (it has zero bytes). {advice}")
-    *skipped, text = (text + "\n" if skip else text).split("\n", skip)
+    *skipped, text = (text + "\n" if skip else text).split("\n", check_count(skip, "skip"))
     # Each of several joined files may bring a byte-order mark.
     text = "\n" * len(skipped) + text.lstrip("\ufeff").replace("\n\ufeff", "\n")
     if not text or text.isspace():
         raise ValueError("It is empty")
     return text
-
-
-def _is_json(path: Path, text: str) -> bool:
-    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
-    return suffix in (".json", ".jsonl", ".ndjson") or _JSON_START.match(text) is not None
 
 
 def _read_json_lines(text: str, wanted: Wanted, header: bool | None) -> dict[str, Any]:

@@ -5,7 +5,6 @@ import functools
 import itertools
 import math
 import numbers
-import unicodedata
 from collections.abc import Iterable, Sequence
 from typing import Any, TypeAlias, overload
 
@@ -44,14 +43,13 @@ class Ids(Sequence[RawId]):
 
     @functools.cached_property
     def _index(self) -> dict[RawId | None, int]:
-        exact = {value: index for index, value in enumerate(self._values)}
-        return {composed(value): index for value, index in exact.items()} | exact
+        return {value: index for index, value in enumerate(self._values)}
 
     def find(self, value: Any) -> int:
         """Return an id's index, or -1."""
         value = raw_id(value)
         if self.is_named:
-            return self._index.get(value if value in self._index else composed(value), -1)
+            return self._index.get(value, -1)
         return value if isinstance(value, int) and 0 <= value < len(self) else -1
 
     def indices(self, values: Iterable[Any]) -> Tensor:
@@ -101,11 +99,6 @@ def as_list(column: Any) -> list[Any]:
         if hasattr(column, method):
             return getattr(column, method)()
     return list(column)
-
-
-def composed(value: Any) -> Any:
-    """Return text in the one form that Unicode's equivalent ways to write an accent share."""
-    return unicodedata.normalize("NFC", value) if isinstance(value, str) else value
 
 
 def is_blank(value: Any) -> bool:
