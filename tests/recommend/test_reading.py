@@ -86,6 +86,7 @@ def test_files_as_people_save_them(read, content, options, columns):
         ('user\titem\n1\t"Weird Al" Yankovic\n2\t12"\n', {"quote": ""}, 2),
         ('user,item\n1,"a \\"b\\", c"\n', {"escape": "\\"}, 1),
         ("user\titem\ttags\n1\t2\ta,b,c,d\n3\t4\ta,b,c,d\n", {"name": "r.tsv"}, 2),
+        ("Export,\nwhat,who\ntea,ann\n", {"user": 1, "item": 0, "header": True}, 1),
         ("made,today\n1,2\n", {"skip": 1}, 1),
     ],
 )
@@ -192,6 +193,12 @@ def test_cells_keep_their_text(read, content, options, pairs):
 def test_unreadable_and_ambiguous_files(read, content, options, message):
     with pytest.raises(ValueError, match=message):
         read(content, **options)
+
+
+@pytest.mark.parametrize("name", ["r.csv", "r.parquet"])
+def test_a_missing_file(tmp_path, name):
+    with pytest.raises(FileNotFoundError, match=name):
+        read_interactions(tmp_path / name)
 
 
 def test_the_missing_extra_is_named(read, monkeypatch):

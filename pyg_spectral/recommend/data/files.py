@@ -68,6 +68,8 @@ def read_interactions(
     from pyg_spectral.recommend.data.delimited import read_delimited
 
     path, wanted = Path(path), wanted_columns(user, item, time, rating)
+    if path.stat().st_size == 0 and path.is_file():
+        raise ValueError(f"{path} is empty")
     suffix = Path(path.name.lower().removesuffix(".gz")).suffix
     try:
         if path.is_dir() or suffix in (".parquet", ".pq"):

@@ -32,7 +32,8 @@ def find_header(rows: Sequence[Row], wanted: Wanted, header: bool | None) -> int
             if len(rows[0]) == width:  # Otherwise the parser names the uneven row.
                 _check_is_data(rows, wanted, positions)
             return None
-    index = found[0] if found else next(i for i, row in enumerate(rows) if len(row) > 1)
+        found = found or [i for i, row in enumerate(rows) if len(_filled(row)) > 1] or [0]
+    index = found[0]
     for row in rows[:index]:
         if len(_filled(row)) >= len(_filled(rows[index])):
             raise ValueError(
