@@ -1,6 +1,5 @@
 """Ranking metrics on held-out pairs."""
 
-import warnings
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -10,7 +9,7 @@ from torch_geometric import metrics
 
 from pyg_spectral._checks import check_count
 from pyg_spectral.recommend.data.interactions import Interactions, as_interactions
-from pyg_spectral.recommend.data.matching import count_among, pairs_in
+from pyg_spectral.recommend.data.matching import is_among, pairs_in
 from pyg_spectral.recommend.fitted import check_no_leak, fitted_data
 from pyg_spectral.recommend.sharding import process_group_of, scorer_in
 from pyg_spectral.recommend.top_items import TopItems, trained_items
@@ -45,7 +44,8 @@ def evaluate(
         model: A trained model. One that was fitted on other ids, or on test pairs, is refused.
         train: The pairs that it spreads over; they are left out of the lists.
         test: The held-out pairs. `Interactions` are matched with `train` by raw id; a tensor
-            holds its indices. An item that `train` does not know counts as missed.
+            holds its indices. An item that `train` does not know counts as missed. A pair that
+            `train` or `exclude` has too is not held out, so it is not scored.
         k: One list length or several.
         batch_size: Users that are scored at once.
         group: A process group whose ranks share out the users; by default a sharded model's.
@@ -53,23 +53,29 @@ def evaluate(
             does not spread over them.
 
     Returns:
-        `recall@k`, `ndcg@k`, `precision@k`, `hit_rate@k`, `map@k` and `mrr@k`, for each k; and
-        `num_cold_users`, how many of the users had no training pair.
+        `recall@k`, `ndcg@k`, `precision@k`, `hit_rate@k`, `map@k` and `mrr@k`, for each k;
+        `num_cold_users`, how many of the users had no training pair; and `num_known_pairs`, how
+        many test pairs were not scored.
     """
     train, fitted = as_interactions(train), fitted_data(model)
     group = process_group_of(model) if group is None else group
     top_items = TopItems(scorer_in(group, model, train), train, trained_items(fitted))
     held_out = HeldOut(train, test, k, exclude, fitted)
     result = held_out.measure(top_items, group, batch_size)
-    return {**result, "num_cold_users": held_out.num_cold_users}
+    counts = {
+        "num_cold_users": held_out.num_cold_users,
+        "num_known_pairs": held_out.num_known_pairs,
+    }
+    return result | counts
 
 
 class HeldOut:
     """Test pairs in the training data's numbering, ready to measure models on.
 
     Attributes:
-        users: Those with a test pair, ascending.
-        truth: The test pairs, each user given by its place in `users`.
+        pairs: All test pairs.
+        users: Those with a test pair that is not known already, ascending.
+        truth: Those pairs, each user given by its place in `users`.
         seen: Likewise, the pairs to leave out of the lists.
     """
 
@@ -95,33 +101,25 @@ class HeldOut:
             )
         if fitted is not None:
             check_no_leak(fitted, train, pairs, name)
-        self.users, places = pairs[0].unique(return_inverse=True)
-        self.truth, self.seen = torch.stack([places, pairs[1]]), train.pairs_of(self.users)
-        self.is_cold = self.seen[0].bincount(minlength=len(self.users)) == 0
-        self.num_cold_users = int(self.is_cold.sum())
+        known = train.pairs
         if exclude is not None:
-            users, items = pairs_in(_with_ids_for(exclude, train, fitted), exclude, "exclude")
-            known = torch.stack([torch.searchsorted(self.users, users), items])
-            known = known[:, torch.isin(users, self.users) & (items < train.num_items)]
-            self.seen = torch.cat([self.seen, known], dim=1)
-        self._check_reachable(train.num_items, "" if exclude is None else " or in 'exclude'")
-        self._no_item = max(int(pairs[1].max()) + 1, train.num_items)
-
-    def _check_reachable(self, num_items: int, or_excluded: str) -> None:
-        repeated = count_among(self.truth, self.seen)
-        unknown = int((self.truth[1] >= num_items).sum())
-        if repeated + unknown == self.truth.size(1):
+            excluded = pairs_in(_with_ids_for(exclude, train, fitted), exclude, "exclude", test)
+            known = torch.cat([known, excluded], dim=1)
+        self.pairs, new = pairs, pairs[:, ~is_among(pairs, known)]
+        self.num_known_pairs = pairs.size(1) - new.size(1)
+        if not (new[1] < train.num_items).any():
+            also = "" if exclude is None else " or in 'exclude'"
             raise ValueError(
-                f"No held-out pair can be recommended: {repeated:,} are training pairs too"
-                f"{or_excluded}, and {unknown:,} have an item that the training data does not "
-                "know by that id"
+                f"No held-out pair can be recommended: {self.num_known_pairs:,} are training pairs "
+                f"too{also}, and {new.size(1):,} "
+                "have an item that the training data does not know by that id"
             )
-        if repeated > 0:
-            warnings.warn(
-                f"{repeated:,} held-out pairs are training pairs too{or_excluded}, and count as "
-                "missed",
-                stacklevel=4,
-            )
+        self.users, places = new[0].unique(return_inverse=True)
+        self.truth = torch.stack([places, new[1]])
+        users, items = known[:, torch.isin(known[0], self.users) & (known[1] < train.num_items)]
+        self.seen = torch.stack([torch.searchsorted(self.users, users), items])
+        self.num_cold_users = int((~torch.isin(self.users, train.pairs[0])).sum())
+        self._no_item = max(int(pairs[1].max()) + 1, train.num_items)
 
     def measure(
         self, top_items: TopItems, group: Any = None, batch_size: int = 2048

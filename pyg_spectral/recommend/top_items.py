@@ -16,7 +16,7 @@ class TopItems:
     """Lists the best items by a scorer, wherever the scorer has learned something.
 
     An item without a training pair has only its random start, so it is in no list. A user without
-    one gets the most popular items, scored by their share of the users.
+    a trained item gets the most popular items, scored by their share of the users.
 
     Args:
         scorer: What the model knows.
@@ -28,8 +28,9 @@ class TopItems:
         self.scorer = scorer
         self.is_trained = item_degrees(train) > 0 if is_trained is None else is_trained
         self._trained = None if self.is_trained.all() else self.is_trained.nonzero().squeeze(1)
-        self._active_users = train.pairs[0].unique_consecutive()
-        self._popularity = item_degrees(train) / max(len(self._active_users), 1)
+        users, items = train.pairs
+        self._active_users = users[self.is_trained[items]].unique_consecutive()
+        self._popularity = item_degrees(train) / max(len(users.unique_consecutive()), 1)
 
     def for_users(
         self,

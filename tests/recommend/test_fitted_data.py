@@ -83,7 +83,7 @@ def test_a_leak_is_refused(kind):
             evaluate(twin, TRAIN, TEST)
 
 
-def test_the_record_belongs_to_the_weights():
+def test_the_record_outlasts_further_fits_and_casts():
     model = trained(DATA)
     assert model.state_dict().keys() == LightGCN(200, 8, 1).state_dict().keys()
     with pytest.raises(ValueError, match="held-out pairs in 'valid'"):
@@ -94,12 +94,41 @@ def test_the_record_belongs_to_the_weights():
         with pytest.raises(ValueError, match="fitted on"):
             evaluate(copy.deepcopy(model).to(dtype), TRAIN, TEST)
 
-    honest, loaded = trained(TRAIN), copy.deepcopy(model)
-    loaded.load_state_dict(honest.state_dict())
-    assert evaluate(loaded, TRAIN, TEST) == evaluate(honest, TRAIN, TEST)
     model.reset_parameters()
+    model.fitted_on = None
     fit(model, TRAIN, 10, lr=0.05, progress=False)
     assert evaluate(model, TRAIN, TEST)["recall@20"] > 0.8
+
+
+@pytest.mark.parametrize("kind", [LightGCN, NGCF])
+def test_the_record_outlasts_a_loop_of_ones_own(kind):
+    model = trained(DATA, kind)
+    optimizer = torch.optim.Adam(model.parameters(), lr=0.1)
+    for _ in range(2):
+        best = copy.deepcopy(model.state_dict())
+        model(DATA.to_data().edge_index).sum().backward()
+        optimizer.step()
+    for _ in range(2):
+        with pytest.raises(ValueError, match="held-out pairs in 'test'"):
+            evaluate(model, TRAIN, TEST)
+        with pytest.raises(ValueError, match="than the model was fitted on"):
+            Recommender(model, renamed(DATA.select(DATA.pairs[0] > 0), lambda i: f"x{i}"))
+        model.load_state_dict(best)
+
+
+def test_a_checkpoint_knows_its_ids_and_earlier_fits(tmp_path):
+    options = {"epochs": 1, "checkpoint": tmp_path / "run.pt", "progress": False}
+    train, other = (renamed(TRAIN, lambda i, mark=mark: f"{mark}{i:03}") for mark in "ab")
+    assert torch.equal(train.pairs, other.pairs)
+    fit(model := LightGCN(200, 8, 1), train, **options)
+    fit(model, train, **options)
+    with pytest.raises(ValueError, match="another set of ids"):
+        fit(LightGCN(200, 8, 1), other, **options)
+
+    options["checkpoint"] = tmp_path / "second run.pt"
+    fit(trained(DATA), TRAIN, **options)
+    with pytest.raises(ValueError, match="another earlier fit"):
+        fit(LightGCN(200, 8, 1), TRAIN, **options)
 
 
 def test_an_interrupted_run_has_seen_its_pairs(monkeypatch):
@@ -160,6 +189,14 @@ def test_an_untrained_item_is_in_no_list(kind, tmp_path):
 
 
 @every_kind
+def test_a_user_with_only_untrained_items_gets_popular_ones(kind):
+    data = Interactions.from_ids([0, 1, 1, 2, 2, 3], [2, 2, 1, 2, 0, 3], time=[0] * 5 + [1])
+    served = Recommender(trained(data.split_by_time(0.1)[0], kind), data)
+    assert served.recommend(3) == served.recommend_for_new_user([3])
+    assert served.recommend(3) == [(2, 0.75), (0, 0.25), (1, 0.25)]
+
+
+@every_kind
 def test_users_without_a_training_pair_get_popular_items(kind):
     train = Interactions(torch.tensor([[1, 1, 2, 2, 4], [2, 0, 2, 1, 2]]), 5, 4)
     model = trained(train, kind)
@@ -194,6 +231,14 @@ def test_evaluate_measures_the_lists_that_are_served(parts, k):
         recalls.append(len(truth & {*items_of(served.recommend(user, k, allowed))}) / len(truth))
     result = evaluate(model, train, test, k, exclude=valid)
     assert result[f"recall@{k}"] == pytest.approx(sum(recalls) / len(recalls))
+
+
+def test_strangers_in_test_and_exclude_are_told_apart():
+    train = Interactions.from_ids(["ann", "bob", "bob"], ["tea", "tea", "jam"])
+    model, test = trained(train), Interactions.from_ids(["ann", "zoe"], ["jam", "jam"])
+    for users, recall in ((["max"], 0.5), (["zoe"], 1), (["max", "zoe"], 1)):
+        valid = Interactions.from_ids(users, ["tea"] * len(users))
+        assert evaluate(model, train, test, 1, exclude=valid)["recall@1"] == recall
 
 
 def test_excluding_the_test_pairs_is_an_error():

@@ -135,5 +135,5 @@ def test_one_file_holds_it_all(model, tmp_path):
 def test_held_out_pairs_that_cannot_be_recommended():
     with pytest.raises(ValueError, match="4 are training pairs too"):
         evaluate(ui_model(), UI_PAIRS, UI_PAIRS)
-    with pytest.warns(UserWarning, match="1 held-out pairs are training pairs"):
-        assert evaluate(ui_model(), UI_PAIRS, torch.tensor([[0, 0], [1, 2]]))["recall@20"] == 0.5
+    result = evaluate(ui_model(), UI_PAIRS, torch.tensor([[0, 0, 1], [1, 2, 1]]))
+    assert (result["recall@20"], result["num_known_pairs"]) == (1, 2)

@@ -10,10 +10,16 @@ from pyg_spectral.recommend.data.ids import Ids, RawId
 from pyg_spectral.recommend.data.interactions import Interactions
 
 
-def pairs_in(reference: Interactions, data: Interactions | Tensor, name: str) -> Tensor:
+def pairs_in(
+    reference: Interactions,
+    data: Interactions | Tensor,
+    name: str,
+    beside: Interactions | Tensor | None = None,
+) -> Tensor:
     """Return pairs in the reference's numbering; what it does not know is numbered after that.
 
-    `Interactions` are matched by raw id. A bare tensor is in that numbering already.
+    `Interactions` are matched by raw id. A bare tensor is in that numbering already. Unknown ids
+    that `beside` has too are numbered as they are for that.
     """
     if not isinstance(data, Interactions):
         return Interactions(data).pairs
@@ -23,6 +29,10 @@ def pairs_in(reference: Interactions, data: Interactions | Tensor, name: str) ->
     )
     rows = []
     for (own, known), row in zip(both_ids, data.pairs, strict=True):
+        if own.is_named and isinstance(beside, Interactions):
+            others = getattr(beside, f"{own.role}_ids")
+            unknown = [value for value in others if others.is_named and value not in known]
+            known = Ids.unchecked([*known, *unknown], own.role) if unknown else known
         if own.is_named or (known.were_indices and not has_same_size):
             row = indices_in(known, own)[row]
         elif _could_mean_other_ids(known):
@@ -46,13 +56,13 @@ def indices_in(reference: Ids, ids: Ids) -> Tensor:
     return torch.where(unknown, len(reference) + unknown.cumsum(0) - 1, found)
 
 
-def count_among(pairs: Tensor, others: Tensor) -> int:
-    """Count the pairs that `others` has too."""
+def is_among(pairs: Tensor, others: Tensor) -> Tensor:
+    """Tell which of the pairs `others` has too."""
     if others.size(1) == 0:
-        return 0
+        return torch.zeros_like(pairs[0], dtype=torch.bool)
     keys, wanted = ((users << 32 | items).numpy() for users, items in (others, pairs))
     keys = np.sort(keys, kind="stable")  # Most are in order already.
-    return int((keys.take(keys.searchsorted(wanted), mode="clip") == wanted).sum())
+    return torch.from_numpy(keys.take(keys.searchsorted(wanted), mode="clip") == wanted)
 
 
 def _could_mean_other_ids(ids: Ids) -> bool:

@@ -3,6 +3,7 @@
 import dataclasses
 import hashlib
 import inspect
+import json
 import math
 import os
 from collections.abc import Iterable
@@ -13,6 +14,7 @@ from torch import Tensor
 
 from pyg_spectral.nn.models.base import EmbeddingModel
 from pyg_spectral.recommend import storage
+from pyg_spectral.recommend.data.interactions import Interactions
 
 # What makes two models train alike, beside their class, their shapes and their buffers.
 _MODEL_OPTIONS = ("num_nodes", "embedding_dim", "num_layers", "dropout")
@@ -48,6 +50,11 @@ def _options(module: Any, names: Iterable[str]) -> dict[str, Any]:
 
 def digest_of(pairs: Tensor) -> str:
     return hashlib.sha256(pairs.contiguous().numpy().data).hexdigest()[:16]
+
+
+def digest_of_ids(data: Interactions) -> str:
+    ids = json.dumps([[*data.user_ids], [*data.item_ids]])
+    return hashlib.sha256(ids.encode()).hexdigest()[:16]
 
 
 def _changed_settings(stored: dict[str, Any], own: dict[str, Any]) -> list[str]:

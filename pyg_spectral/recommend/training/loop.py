@@ -14,12 +14,13 @@ from pyg_spectral._distributed import Processes
 from pyg_spectral.nn import ShardedLightGCN
 from pyg_spectral.nn.models.base import EmbeddingModel
 from pyg_spectral.recommend.data.interactions import Interactions, as_interactions
-from pyg_spectral.recommend.fitted import fitted_data, record_fit
+from pyg_spectral.recommend.fitted import all_seen, fitted_data
 from pyg_spectral.recommend.training.checkpoints import (
     Checkpoint,
     Progress,
     describe_model,
     digest_of,
+    digest_of_ids,
 )
 from pyg_spectral.recommend.training.sharded_checkpoints import ShardedCheckpoint
 from pyg_spectral.recommend.training.trainer import Trainer
@@ -48,8 +49,8 @@ def fit(
 ) -> list[dict[str, float]]:
     """Train a `LightGCN` or `NGCF` in place with Adam, by default as the LightGCN authors do.
 
-    The model remembers the ids and pairs, which `evaluate` and `Recommender` check their data
-    against. Copies and pickles keep that record; the `state_dict` does not hold it.
+    The model keeps the ids and pairs in `fitted_on`, which `evaluate` and `Recommender` check their
+    data against. Copies and pickles keep that record; the `state_dict` does not hold it.
 
     Args:
         model: With `train.num_nodes` nodes, on any device. It ends in evaluation mode.
@@ -90,9 +91,12 @@ def fit(
     trainer = Trainer(model, train, float(lr), l2, by=sample_by, num_negatives=num_negatives)
     earlier = fitted_data(model)
     validation = None if valid is None else Validation(trainer, train, valid, metric, earlier)
+    seen = all_seen(earlier, train)
     settings = {
         **describe_model(model),
         "train": digest_of(train.pairs),
+        "set of ids": digest_of_ids(seen),
+        "earlier fit": digest_of(seen.pairs) if len(seen) > len(train) else None,
         "valid": validation and (validation.digest(), str(metric), int(validate_every)),
         "batch_size": int(batch_size),
         "lr": float(lr),
@@ -145,7 +149,7 @@ def fit(
     finally:  # An interrupted run has seen the pairs too.
         bar.close()
         if epochs > 0:
-            record_fit(model, train, earlier)
+            model.fitted_on = seen  # type: ignore[assignment]
     model.zero_grad()
     model.eval()
     return run.history

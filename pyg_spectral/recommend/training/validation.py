@@ -2,16 +2,15 @@
 
 import copy
 
+import torch
 from torch import Tensor
 
 from pyg_spectral.recommend.data.interactions import Interactions
 from pyg_spectral.recommend.evaluation import METRICS, HeldOut
 from pyg_spectral.recommend.scoring import item_degrees
 from pyg_spectral.recommend.sharding import process_group_of, scorer_in
-from pyg_spectral.recommend.top_items import TopItems, pairs_of_rows
-from pyg_spectral.recommend.training.checkpoints import (
-    digest_of,
-)
+from pyg_spectral.recommend.top_items import TopItems
+from pyg_spectral.recommend.training.checkpoints import digest_of
 from pyg_spectral.recommend.training.trainer import Trainer
 
 
@@ -33,7 +32,7 @@ class Validation:
             )
         self.model, self.graph, self.train = trainer.model, trainer.graph, train
         self.held_out = HeldOut(train, valid, int(k), fitted=earlier, name="valid")
-        if self.held_out.is_cold.all():
+        if self.held_out.num_cold_users == len(self.held_out.users):
             raise ValueError("No user of 'valid' has a training pair, so it cannot judge the model")
         self.is_trained = item_degrees(train) > 0
         if earlier is not None:
@@ -41,7 +40,9 @@ class Validation:
 
     def digest(self) -> str:
         """Identify the pairs that decide between weights: those of users with a training pair."""
-        return digest_of(pairs_of_rows(self.held_out.truth, ~self.held_out.is_cold))
+        pairs = self.held_out.pairs
+        users, items = pairs[:, torch.isin(pairs[0], self.train.pairs[0])]
+        return digest_of(torch.stack([users.unique(return_inverse=True)[1], items]))
 
     def measure(self) -> dict[str, float]:
         group = process_group_of(self.model)
