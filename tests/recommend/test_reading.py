@@ -40,19 +40,18 @@ def separated(sep):
         (CLEAN.replace("\n", "\r").strip(), {}),
         (CLEAN.replace("\n", "\n  \n") + ",,\n", {}),
         ("Ratings\n\n" + CLEAN, {}),
-        (CLEAN + "\ufeff" + CLEAN, {}),
         (CLEAN.replace(",NA", ", NA "), {}),
         ("Export,,\nMade,2024-01-05,\n" + CLEAN, {}),
         (CLEAN.replace("user,item", " User , ITEM"), {}),
         (CLEAN.replace(',"', ', "'), {}),
         (CLEAN.replace("\n", ",\n"), {}),
-        (CLEAN + CLEAN.replace("user,item", '"User","Item"'), {}),
         (separated(";"), {}),
         (separated(";").replace(";4", ";4,5").replace(";3", ";3,5"), {}),
         (separated("|"), {}),
         (separated("§"), {"sep": "§"}),
         (separated("\t"), {}),
         (separated("::"), {"sep": "::"}),
+        (separated("::"), {}),
         (CLEAN.encode("cp1252"), {"encoding": "cp1252"}),
         (CLEAN.encode("utf-16"), {"encoding": "utf-16"}),
         (gzip.compress(CLEAN.encode(), mtime=0), {"name": "r.csv.gz"}),
@@ -66,25 +65,28 @@ def test_files_as_people_save_them(read, content, options, columns):
 @pytest.mark.parametrize(
     ("content", "options", "count"),
     [
-        (BODY, {}, 3),
+        (BODY, {"header": False}, 3),
         ("\ufeff1,2\n3,4\n", {}, 2),
         ("user_id,item_id\nann,tea\n", {}, 1),
         ("ann,tea\nbob,tea\n", {}, 2),
         ("ann,tea\nbob,jam\n", {"header": False}, 2),
         ("ann,tea\nbob,jam\n", {"header": True}, 1),
-        ("ann,tea,5\nbob,jam,4\n", {}, 2),
-        ("0,1\n1,2\n", {}, 2),
-        ("1,2,A|B\n3,4,A|B|C\n", {}, 2),
+        ("ann,tea,5\nbob,jam,4\n", {"header": False}, 2),
+        ("0,1\n1,2\n", {"header": False}, 2),
+        ("1,2,A|B\n3,4,A|B|C\n", {"sep": ","}, 2),
+        ("1,2,A|B\n3,4,A\n", {}, 2),
+        ("1,2,customer,book\n3,4,x,y\n", {"user": 1, "item": 0}, 2),
         ("My export\n\nwho,what\n1,2\n", {"user": "Who", "item": "what"}, 1),
         ("movieId,userId\n1,2\n", {"user": 1, "item": 0}, 1),
         ("0,1\n0,1\nann,tea\n", {"header": True}, 2),
         ('user,item,note\n1,2,"two\n\nlines"\n3,4,12" disc\n', {}, 2),
-        ("044X,9\n123,8\n124,7\n", {}, 3),
+        ("044X,9\n123,8\n124,7\n", {"header": False}, 3),
         ("0,1\nann,tea\nbob,jam\n", {"header": True}, 2),
         ("kunde,artikel\n1,2\ngast,gutschein\n3,4\n5,6\n7,8\n", {"header": True}, 5),
         ('user\titem\n1\t"Weird Al" Yankovic\n2\t12"\n', {"quote": ""}, 2),
         ('user,item\n1,"a \\"b\\", c"\n', {"escape": "\\"}, 1),
         ("user\titem\ttags\n1\t2\ta,b,c,d\n3\t4\ta,b,c,d\n", {"name": "r.tsv"}, 2),
+        ("Export,\nwhat,who\ntea,ann\n", {"user": 1, "item": 0, "header": True}, 1),
         ("made,today\n1,2\n", {"skip": 1}, 1),
     ],
 )
@@ -119,9 +121,13 @@ def test_what_a_csv_writer_wrote_is_read_back(read, pairs, sep, quoting, end):
     ("content", "options", "pairs"),
     [
         ("ann,tea\t\nbob,tea\n", {}, {("ann", "tea"), ("bob", "tea")}),
-        ('1::"a::b"\n2::c\n', {"sep": "::"}, {("1", "a::b"), ("2", "c")}),
-        ('1,"a \\"b\\""\n2,c\\d\n', {"escape": "\\"}, {("1", 'a "b"'), ("2", "c\\d")}),
-        ('1, "a, ""b"""\n2, "c"\n', {}, {("1", 'a, "b"'), ("2", "c")}),
+        ('1::"a::b"\n2::c\n', {"sep": "::", "header": False}, {("1", "a::b"), ("2", "c")}),
+        (
+            '1,"a \\"b\\""\n2,c\\d\n',
+            {"escape": "\\", "header": False},
+            {("1", 'a "b"'), ("2", "c\\d")},
+        ),
+        ('1, "a, ""b"""\n2, "c"\n', {"header": False}, {("1", 'a, "b"'), ("2", "c")}),
     ],
 )
 def test_cells_keep_their_text(read, content, options, pairs):
@@ -133,7 +139,17 @@ def test_cells_keep_their_text(read, content, options, pairs):
     [
         ("", {}, "empty"),
         ("user,item\n", {}, "no row"),
-        ("1::2::3\n4::5::6\n", {}, "'sep'"),
+        ("1 2 3\n4 5 6\n", {}, "'sep'"),
+        ("1,2,A|B\n3,4,A|B|C\n", {}, r"both ',' and '\|'. Pass 'sep'"),
+        (BODY, {}, "header=False"),
+        ("ann,tea,5\nbob,jam,4\n", {}, "header=False"),
+        ("0,1\n1,2\n", {}, "header=False"),
+        ("044X,9\n123,8\n124,7\n", {}, "header=False"),
+        (",9\n123,9\n", {}, "header=False"),
+        ("Exported,2024\nann,tea\nbob,tea\n", {}, "'skip' for any lines above"),
+        (CLEAN + "\ufeff" + CLEAN, {}, "recurs among the rows"),
+        (CLEAN + CLEAN.replace("user,item", '"User","Item"'), {}, "recurs among the rows"),
+        (b"PK\x03\x04\x14\x00\x08\xff", {"name": "r.xlsx"}, "save it as CSV"),
         (CLEAN.encode("cp1252"), {}, "'encoding'"),
         ("ann,tea\nbob,jam\n", {}, "header=True or header=False"),
         (",user,item\n0,a,x\n1,a,y\n", {}, "index"),
@@ -149,11 +165,12 @@ def test_cells_keep_their_text(read, content, options, pairs):
         ("Made,2024-01-05,\nwho,what,stars\n1,2,3\n4,5,6\n", {}, "could be column names"),
         ("who,what\nann,tea\nwho,what\nbob,jam\n", {}, "could be column names"),
         ("0,1\nann,tea\nbob,jam\n", {}, "could be column names"),
-        (",0,1\n0,a,x\n1,a,y\n", {}, "index"),
-        ("user,item\n1,2\n3,4\n5,6\nitem,user\n7,8\n", {}, "recurs in another order"),
+        (",0,1\n0,a,x\n1,a,y\n", {}, "could be column names"),
+        (",0,1\n0,a,x\n1,a,y\n", {"header": True}, "index"),
+        ("user,item\n1,2\n3,4\n5,6\nitem,user\n7,8\n", {}, "recurs among the rows"),
         ("1:\n501,3,2005-09-06\n502,5,2005-05-13\n2:\n501,4,2005-01-01\n", {}, "'1:' in line 1"),
         ("1,2,5,99\n\n1,3,4,99\n2,10", {}, "'2,10' in line 4 has 2 cells"),
-        ("1,2\n3,4\n5,6,x\n7,8,x\n9,1,x\n", {}, "'1,2' in line 1"),
+        ("1,2\n3,4\n5,6,x\n7,8,x\n9,1,x\n", {}, "'5,6,x' in line 3 has 3 cells"),
         ("1;2;4,5\n3;4,0\n", {}, "both"),
         ('user,item\n1,"Weird Al" Yankovic\n', {}, "line 2 does not close"),
         ('user,item,note\n1,2,"a\n3,4,b\n5,6,"c"\n', {}, "line 2 does not close"),
@@ -176,6 +193,12 @@ def test_cells_keep_their_text(read, content, options, pairs):
 def test_unreadable_and_ambiguous_files(read, content, options, message):
     with pytest.raises(ValueError, match=message):
         read(content, **options)
+
+
+@pytest.mark.parametrize("name", ["r.csv", "r.parquet"])
+def test_a_missing_file(tmp_path, name):
+    with pytest.raises(FileNotFoundError, match=name):
+        read_interactions(tmp_path / name)
 
 
 def test_the_missing_extra_is_named(read, monkeypatch):
