@@ -39,6 +39,11 @@ def assert_close(ours: object, theirs: object) -> None:
         )
 
 
+def agree_in_bfloat16(ours: list[Tensor], theirs: list[Tensor]) -> None:
+    for mine, other in zip(ours, theirs, strict=True):
+        assert (mine.float() - other).norm() <= 0.02 * other.norm()
+
+
 @dataclass
 class Race:
     """Contestants that do the same work, and the speed-up that we aim for over each rival."""

@@ -10,7 +10,7 @@ from torch_geometric.nn.conv.gcn_conv import gcn_norm
 from torch_geometric.utils import to_torch_csr_tensor
 
 from benchmarks import inputs
-from benchmarks.harness import Race, forward_backward
+from benchmarks.harness import Race, agree_in_bfloat16, forward_backward
 from pyg_spectral.nn import LightGCNConv
 
 
@@ -37,4 +37,16 @@ def layer(data: Path | None) -> Race:
     return Race(f"LightGCNConv, {name}, 64 wide", ours, rivals)
 
 
-RACES = {"lightgcn-conv": layer}
+def in_bfloat16(data: Path | None) -> Race:
+    name, pairs = inputs.gowalla(data)
+    edge_index, num_nodes = inputs.mirrored(pairs)
+    x, grad = torch.randn(2, num_nodes, 64)
+    half, full = (
+        forward_backward(LightGCNConv(), x.to(dtype).requires_grad_(), grad.to(dtype), edge_index)
+        for dtype in (torch.bfloat16, torch.float32)
+    )
+    rivals = {"ours in float32": (full, 1.5)}
+    return Race(f"LightGCNConv in bfloat16, {name}", half, rivals, agree_in_bfloat16, rounds=21)
+
+
+RACES = {"lightgcn-conv": layer, "lightgcn-conv-bfloat16": in_bfloat16}

@@ -10,7 +10,7 @@ import torch_geometric.nn as pyg
 from torch import Tensor, nn
 
 from benchmarks import inputs
-from benchmarks.harness import Race, Work, assert_close
+from benchmarks.harness import Race, Work, agree_in_bfloat16, assert_close
 from benchmarks.lightgcn_conv import normalised_matrices
 from pyg_spectral.nn import LightGCN
 from pyg_spectral.recommend import Interactions, TripleSampler, fit, read_interactions, top_k
@@ -106,6 +106,16 @@ def drop_in(data: Path | None) -> Race:
     return Race(f"PyG's LightGCN loop with our import, {setting.name}", ours, rivals)
 
 
+def in_bfloat16(data: Path | None) -> Race:
+    setting = Setting(data)
+    half, full = (
+        setting.pyg_loop(setting.model(LightGCN).to(dtype), setting.edge_index)
+        for dtype in (torch.bfloat16, torch.float32)
+    )
+    title, rivals = f"that loop in bfloat16, {setting.name}", {"ours in float32": (full, 1.25)}
+    return Race(title, half, rivals, agree_in_bfloat16, rounds=21)
+
+
 def nearly_agree(ours: list[Tensor], theirs: list[Tensor]) -> None:
     """PyG's penalty has no half and counts a node once, so it agrees with `fit`'s only nearly."""
     for mine, other in zip(ours, theirs, strict=True):
@@ -184,6 +194,7 @@ def read_table(data: Path | None) -> Race:
 
 
 RACES = {
+    "lightgcn-bfloat16": in_bfloat16,
     "read-table": read_table,
     "lightgcn-loop": drop_in,
     "fit-step": fit_step,

@@ -1,17 +1,43 @@
-"""Train a ChebNet on scikit-learn's digits and a LightGCN on generated interactions.
+"""Speed up one of PyG's own models, then train a ChebNet and a LightGCN.
 
 It needs the extra `examples`.
 """
+
+import copy
+import time
 
 import torch
 import torch.nn.functional as F
 from sklearn.datasets import load_digits
 from torch import Tensor
+from torch_geometric.nn import GCN
 
+from pyg_spectral import accelerate
 from pyg_spectral.datasets import generated_interactions
 from pyg_spectral.nn import ChebNet, LightGCN
 from pyg_spectral.recommend import evaluate, fit
 from pyg_spectral.utils import coarsen, grid_graph
+
+
+def seconds_per_step(model: torch.nn.Module, x: Tensor, edge_index: Tensor) -> float:
+    """Return the best of three training steps. The very first one compiles the kernels."""
+    optimizer, seconds = torch.optim.Adam(model.parameters()), []
+    for _ in range(3):
+        start = time.perf_counter()
+        optimizer.zero_grad()
+        model.train()(x, edge_index).square().mean().backward()
+        optimizer.step()
+        seconds.append(time.perf_counter() - start)
+    return min(seconds)
+
+
+def accelerate_a_gcn() -> None:
+    graph = torch.randn(20_000, 64), torch.randint(20_000, (2, 300_000))
+    plain = GCN(64, 64, num_layers=3, dropout=0.5).eval()
+    fast = accelerate(copy.deepcopy(plain))
+    torch.testing.assert_close(fast(*graph), plain(*graph))
+    ratio = seconds_per_step(plain, *graph) / seconds_per_step(fast, *graph)
+    print(f"PyG's GCN after accelerate(model): the same outputs, and {ratio:.1f}x as fast to train")
 
 
 def train_classifier(model: torch.nn.Module, x: Tensor, y: Tensor, epochs: int) -> list[dict]:
@@ -42,6 +68,8 @@ def digits_chebnet() -> tuple[ChebNet, list[dict]]:
 
 if __name__ == "__main__":
     torch.manual_seed(0)
+    accelerate_a_gcn()
+
     accuracy = digits_chebnet()[1][-1]["accuracy"]
     print(f"ChebNet on scikit-learn's handwritten digits: test accuracy {accuracy:.1%}")
 

@@ -1,4 +1,4 @@
-"""Where the modules and classes that stored pickles name have moved to."""
+"""Where the modules, classes and functions that stored pickles name have moved to."""
 
 import importlib
 import sys
@@ -11,7 +11,15 @@ _MOVED = {
     "recommend.ids": "recommend.data.ids",
     "recommend.interactions": "recommend.data.interactions",
     "recommend.item_filter": "recommend.filtering.item_filter",
+    "recommend.item_lists": "recommend.data.item_lists",
     "recommend.recommender": "recommend.serving",
+    "recommend.sampling": "recommend.training.sampling",
+    "recommend.tables": "recommend.data.files",
+    "spectral.bound": "spectral.lambda_max",
+    "utils.bipartite": "builders.bipartite",
+    "utils.knn": "builders.knn",
+    "utils.ranking": "recommend.ranking",
+    "utils.rewiring": "builders.rewiring",
 }
 
 for _old, _new in _MOVED.items():

@@ -13,7 +13,7 @@ from torch.testing import assert_close
 from torch_geometric.data import Batch, Data
 from torch_geometric.explain.algorithm.utils import set_masks
 
-from pyg_spectral import _compat
+from pyg_spectral import _compat, nn
 from pyg_spectral.nn import ChebConv
 from tests.reference import P3, X3
 
@@ -167,3 +167,22 @@ def test_no_other_module_uses_a_private_name_that_the_package_does_not_define():
             elif isinstance(node, ast.Attribute) and node.attr[0] == "_" != node.attr[1]:
                 used.add((path.name, node.attr))
     assert {(file, name) for file, name in used if name not in own} == set()
+
+
+def test_pyg_orig_propagate_and_jinja_propagate():
+    layer = nn.GCNConv(1, 1)
+    for layer.explain in (True, False):
+        assert layer.propagate.__func__ is nn.GCNConv.propagate
+
+
+def test_pyg_cached_edge_index_cached_x_and_cached_h():
+    gcn, others = pyg.GCNConv(1, 1, cached=True), (pyg.SGConv(1, 1), pyg.SSGConv(1, 1, 0.1))
+    assert _compat.cached_graph(gcn, is_tensor=True) is None
+    gcn(X3, P3)
+    assert _compat.cached_graph(gcn, is_tensor=True)[0].size(1) == 7
+    for layer in others:
+        assert not _compat.caches_features(layer)
+        layer.cached = True
+        layer(X3, P3)
+        layer.cached = False
+        assert _compat.caches_features(layer)

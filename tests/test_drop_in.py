@@ -103,6 +103,7 @@ def test_normalised_weights_are_not_normalised_again(pairs, self_loops):
         lambda: nn.LightGCNConv()(x.bfloat16(), edges[:, order], weight[order].bfloat16()),
         lambda: nn.LightGCNConv()(x, edges, weight.clone().requires_grad_()),
         lambda: nn.LightGCNConv()(x.repeat(2, 1), batch.edge_index, batch.edge_weight),
+        lambda: nn.LightGCNConv()((x, x), edges, weight),
         lambda: nn.NGCFConv(2, 2)(x, edges, weight),
         lambda: nn.LightGCN(size, 2, 2)(edges, None, weight),
         lambda: nn.LightGCN(size, 2, 2).recommend(GraphOperator(edges, weight, size)),
@@ -116,12 +117,21 @@ def test_normalised_weights_are_not_normalised_again(pairs, self_loops):
     assert_close(nn.LightGCNConv()(x, edges), pyg.nn.LGConv()(x, edges))
 
 
+@pytest.mark.parametrize("p", [0.02, 0.5])
+def test_normalised_weights_are_known_after_edge_dropout(p):
+    edges, weight = utils.bipartite_adjacency(clustered().pairs)
+    edges, kept = pyg.utils.dropout_edge(edges, p)
+    with pytest.raises(ValueError, match="normalised twice"):
+        nn.LGConv()(torch.randn(200, 2), edges, weight[kept])
+
+
 def test_other_weights_are_normalised_as_in_pyg():
     edges, weight = utils.bipartite_adjacency(clustered().pairs)
     complete = utils.bipartite_adjacency(torch.cartesian_prod(*[torch.arange(3)] * 2).t())
     no_two_sides = gcn_norm(GRID[0], add_self_loops=False)
     x = torch.randn(200, 2)
-    for graph in [(edges, torch.rand_like(weight)), (edges, weight / 2), complete, no_two_sides]:
+    others = torch.rand_like(weight), weight / 2, torch.full_like(weight, 0.01)
+    for graph in [*((edges, other) for other in others), complete, no_two_sides]:
         assert_close(nn.LGConv()(x, *graph), pyg.nn.LGConv()(x, *graph))
 
 

@@ -40,7 +40,7 @@ def folder(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("command", "expected"),
     [
-        ("quickstart.py", r"(?s)accuracy 9\d.*Recall@20 0\.[3-9]"),
+        ("quickstart.py", r"(?s)the same outputs.*accuracy 9\d.*Recall@20 0\.[3-9]"),
         ("mnist.py .", r"epoch 2: test accuracy \d+\.\d+%"),
         ("chebnet_paper.py --root . --epochs 2 --seeds 0", r"random-graph \| 95\.39 \| \d+\.\d+"),
         ("feature_table.py", r"test accuracy (9\d|100)"),

@@ -74,7 +74,7 @@ def adjacency_entries(
     scale = inverse_root(degree(receiver, weight, max(senders, receivers)))
     sender_scale = inverse_root(degree(sender, weight, senders)) if bipartite else scale
     entries = sender_scale.index_select(0, sender) * weight * scale.index_select(0, receiver)
-    if values_are_readable() and not bipartite and senders == receivers:
+    if values_are_readable() and senders == receivers:
         _check_normalized_once(edge_index, weight.detach(), entries.detach(), senders)
     return entries
 
@@ -93,22 +93,44 @@ def _check_normalized_once(
     is_link = source != target
     sent, received = is_link & (source == source[0]), is_link & (target == target[0])
     product = float(sent.count_nonzero() * received.count_nonzero())
-    if bool(is_link[0]) and abs(float(weight[0]) * product**0.5 - 1) > rounding:
-        return  # The first edge alone rules out nearly all other weights.
+    if (  # The first edges alone rule out nearly all other weights.
+        bool(is_link[0])
+        and abs(float(weight[0]) * product**0.5 - 1) > rounding
+        and not _are_inverse_roots(weight[:16])
+    ):
+        return
     upward = degree(source, (source < target).to(weight.dtype), num_nodes)  # a user's items
     downward = degree(source, (source > target).to(weight.dtype), num_nodes)  # an item's users
-    scale = inverse_root(upward + downward)
-    once = scale.index_select(0, source) * scale.index_select(0, target)
+    scale = inverse_root((upward + downward).clamp(min=1))
+    once = (scale.index_select(0, source) * scale.index_select(0, target))[is_link]
+    links = weight[is_link]
+    is_whole = bool((once < 1).any()) and torch.allclose(links, once, rounding, 0.0)
+    # After edge dropout, the weights still show the whole graph's degrees, which are no smaller.
+    is_part = bool((links <= once * (1 + rounding)).all()) and _show_degrees(links)
     if (
-        not bool((upward * downward).any())
-        and bool((once[is_link] < 1).any())
-        and torch.allclose(weight[is_link], once[is_link], rounding, 0.0)
+        (is_whole or is_part)
+        and not bool((upward * downward).any())
         and not torch.allclose(entries, weight, rounding, 0.0)
     ):
         raise ValueError(
             "These weights are normalised already, as BipartiteAdjacency's are, and would be "
             "normalised twice. Omit 'edge_weight', or build the layer or model with normalize=False"
         )
+
+
+def _are_inverse_roots(weight: Tensor) -> bool:
+    """Tell whether each weight is `n ** -0.5` for a whole number n."""
+    products = weight.float().pow(-2)
+    return torch.allclose(products, products.round(), 2e-6, 0.0)
+
+
+def _show_degrees(weight: Tensor) -> bool:
+    """Tell whether weights are inverse roots, and not by chance, as 0.1 is, nor by a rescaling."""
+    products = weight.float().pow(-2).round()
+    is_telling = (products < 1e4) & (products.sqrt().round().square() != products)
+    distinct = torch.unique(products[is_telling].long())
+    have_no_common_factor = bool((torch.gcd(distinct, distinct.roll(1)) == 1).any())
+    return distinct.numel() >= 4 and have_no_common_factor and _are_inverse_roots(weight)
 
 
 def laplacian_entries(

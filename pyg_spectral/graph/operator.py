@@ -103,10 +103,14 @@ class GraphOperator:
     def __torch_function__(
         cls, function: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
-        """`torch.compile` sends `operator @ x` here, and swaps the operands on the way."""
+        """`torch.compile` sends `operator @ x` and `x @ operator` here, with the same arguments.
+
+        Where the second would fit too, the graph breaks and Python itself tells them apart.
+        """
         if function in _MATMUL and torch.compiler.is_compiling():
             operator, x = args if isinstance(args[0], cls) else args[::-1]
-            return operator.__matmul__(x)
+            if x.size(-1) != operator.size[1]:
+                return operator.__matmul__(x)
         return NotImplemented
 
     @property

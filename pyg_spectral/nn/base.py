@@ -52,7 +52,7 @@ class SignalLayer:
 
 
 class KernelMessagePassing(SignalLayer, MessagePassing):
-    """A `MessagePassing` layer that skips `propagate` whenever nobody could tell."""
+    """A layer that skips `propagate` unless a hook, explainer or override needs it."""
 
     node_dim: int
     __jit_ignored_attributes__ = ["_graphs"]  # noqa: RUF012
@@ -69,7 +69,7 @@ class KernelMessagePassing(SignalLayer, MessagePassing):
     def __init__(self, **kwargs: Any) -> None:
         kwargs.setdefault("aggr", "add")
         with self._generating_propagate():
-            MessagePassing.__init__(self, **kwargs)  # past the PyG layer that a drop-in extends
+            MessagePassing.__init__(self, **kwargs)  # Skip that of PyG's ChebConv or LGConv.
         self._graphs = GraphCache()
 
     def __setstate__(self, state: dict[str, Any]) -> None:

@@ -3,6 +3,7 @@
 They never change a result: whatever they cannot do, or would refuse, is left to PyG's code.
 """
 
+import functools
 from typing import Any, ClassVar
 
 import torch
@@ -12,7 +13,13 @@ from torch_geometric.nn.aggr import MeanAggregation, SumAggregation
 from torch_geometric.typing import Adj, OptTensor, SparseTensor
 
 from pyg_spectral._compat import cached_graph, keep_propagate
-from pyg_spectral._modes import for_product, is_eager, uses_custom_operators, working_dtype
+from pyg_spectral._modes import (
+    for_product,
+    is_eager,
+    needs_grad,
+    uses_custom_operators,
+    working_dtype,
+)
 from pyg_spectral.graph import GraphCache, GraphOperator, formats, recipes
 from pyg_spectral.graph.recipes import AXIS_OF_FLOW, Recipe, Size
 from pyg_spectral.nn.base import why_messages_are_needed
@@ -31,17 +38,15 @@ class FastPropagate:
     aggr_module: Any
     flow: str
     node_dim: int
+    _graphs: GraphCache
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         for base in cls.__bases__:
             if base.__module__.startswith("torch_geometric."):
                 cls.pyg_class = base
+                cls.__init__ = _with_cache(base.__init__)  # type: ignore[method-assign, misc]
         keep_propagate(cls)
-
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
-        self._graphs = GraphCache()
 
     def propagate(self, edge_index: Any, size: Any = None, **kwargs: Any) -> Tensor:
         """Sum or average by a sparse product. `edge_index` may be a matrix that is ready."""
@@ -91,6 +96,11 @@ class FastPropagate:
             and not why_messages_are_needed(self)
             and (is_eager() or uses_custom_operators())
         )
+
+    def _has_our_propagate(self) -> bool:
+        own = self.__dict__.get("propagate")  # PyG's `explain` setter leaves one there.
+        method = type(self).propagate if own is None else getattr(own, "__func__", None)
+        return method is FastPropagate.propagate
 
     def _as_pyg_reads_it(self, graph: Any, weight: OptTensor, takes_weights: bool) -> Any:
         """Layers without weights ignore a `SparseTensor`'s values, but not a torch matrix's."""
@@ -164,16 +174,21 @@ class FastGCN(FastPropagate):
 
     def _sums(self, x: Tensor, weight: Any) -> bool:
         """Tell whether a call sums messages in the features' dtype, by this class's `propagate`."""
-        own = self.__dict__.get("propagate")  # PyG's `explain` setter leaves one there.
-        return (
-            type(self.aggr_module) is SumAggregation
-            and (type(self).propagate if own is None else getattr(own, "__func__", None))
-            is FastPropagate.propagate
-            and (
-                weight is None
-                or (isinstance(weight, Tensor) and _message_dtype(x, weight) == x.dtype)
-            )
+        keeps_dtype = weight is None or (
+            isinstance(weight, Tensor) and _message_dtype(x, weight) == x.dtype
         )
+        return (
+            keeps_dtype and type(self.aggr_module) is SumAggregation and self._has_our_propagate()
+        )
+
+
+def _with_cache(init: Any) -> Any:
+    @functools.wraps(init)  # so that `help` and `inspect` show PyG's arguments
+    def wrapped(self: FastPropagate, *args: Any, **kwargs: Any) -> None:
+        init(self, *args, **kwargs)
+        self._graphs = GraphCache()
+
+    return wrapped
 
 
 def _gcn_recipe(graph: Any, weight: OptTensor, axis: int, options: dict[str, Any]) -> Recipe:
@@ -203,6 +218,13 @@ def _pays(graph: Any, x: Tensor) -> bool:
     if torch.compiler.is_compiling() or not is_edge_list or graph.dim() != 2:
         return x.layout == torch.strided
     return x.layout == torch.strided and graph.size(1) * x.numel() >= _FEW_MESSAGES * x.size(-2)
+
+
+def spreads_first(x: Tensor, weight: Tensor) -> bool:
+    """Tell whether `A @ x @ weight.T` is cheaper from the left."""
+    # Spreading an input that needs no gradient also saves the backward pass its hops.
+    passes = 2 if needs_grad(weight) and not needs_grad(x) else 1
+    return x.layout == torch.strided and weight.size(1) < passes * weight.size(0)
 
 
 def plain_graph(graph: Any, weight: OptTensor) -> tuple[Any, OptTensor]:

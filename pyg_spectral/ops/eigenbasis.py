@@ -17,6 +17,8 @@ from pyg_spectral.ops.primitive import Primitive
 from pyg_spectral.ops.recurrence import polynomial_sum, polynomial_terms
 from pyg_spectral.ops.traced import Matrix
 
+_WEAK_LINK = 1e-3  # of the largest entry; too little passes such an edge to hide any rounding
+
 
 def filter_in_basis(eigenvectors: Tensor, x: Tensor, response: Tensor) -> Tensor:
     """Mix a signal's channels by one `[in, out]` matrix of `response` for each frequency."""
@@ -67,7 +69,8 @@ def _eigenbasis(matrix: SparseMatrix, K: int) -> tuple[Tensor, Tensor] | None:
     """
 
     def is_spanned() -> bool:
-        links = abs(csr_array(matrix.to_host_dense().numpy()))
+        strengths = matrix.to_host_dense().abs()
+        links = csr_array((strengths > _WEAK_LINK * strengths.max()).numpy())
         return all(  # The paths from one node rule out most graphs, far sooner than all paths.
             dijkstra(links, indices=sources, unweighted=True).max() < K for sources in (0, None)
         )

@@ -46,6 +46,8 @@ def spmm(
         raise ValueError(f"'reduce' must be 'sum' or 'mean' (got {reduce!r})")
     if isinstance(x, Tensor) and x.dim() == 1:
         return spmm(edge_index, x.unsqueeze(1), edge_weight, reduce, num_targets).squeeze(1)
+    if isinstance(x, tuple | list):
+        raise TypeError("'x' must be the sources' features alone; 'num_targets' counts the targets")
     check_signal(x)
     if num_targets is None:
         num_targets = recorded_size(edge_index)[1]

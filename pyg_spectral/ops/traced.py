@@ -27,14 +27,13 @@ MATRIX_SCHEMA = (
     "Tensor? owner, Tensor edge_index, Tensor? edge_weight, Tensor? lambda_max, Tensor? batch, "
     "Tensor? given, SymInt sources, SymInt targets, ScalarType dtype, str recipe, int side"
 )
+_TWO_WAY = ""  # In a recipe's checks; any other text names what needs an undirected graph.
 
 
 class TracedMatrix(NamedTuple):
     """A `SparseMatrix` by description."""
 
-    owner: (
-        OptTensor  # What is prepared is cached as long as this tensor lives; None caches nothing.
-    )
+    owner: OptTensor  # What is prepared lives as long as this tensor; None caches nothing.
     edge_index: Tensor
     weight: OptTensor
     lambda_max: OptTensor
@@ -79,7 +78,7 @@ class TracedMatrix(NamedTuple):
         operator = _operator_of(self.owner, self.edge_index, self.weight, size)
         checks, recipe = _parsed(self.recipe)
         for purpose in checks:
-            operator.check_undirected(purpose) if purpose else operator.check_two_way()
+            operator.check_two_way() if purpose == _TWO_WAY else operator.check_undirected(purpose)
         if self.values is not None:
             return operator.matrix_of(self.values, self.axis)
         matrix = operator.matrix(recipe, self.dtype, self.lambda_max, self.batch)
@@ -168,7 +167,7 @@ class TracedOperator:
                 raise directed_graph_error(purpose)
 
     def check_two_way(self) -> None:
-        self._checks += ("",)
+        self._checks += (_TWO_WAY,)
 
     def entries(self, recipe: Recipe, dtype: torch.dtype, *inputs: OptTensor) -> Tensor:
         weight = weights_or_ones(self.edge_list, self._weight, dtype)

@@ -15,7 +15,9 @@ import torch.distributed.checkpoint as dcp
 import torch.nn.functional as F
 from torch.nn.parallel import DistributedDataParallel
 from torch.testing import assert_close
+from torch_geometric.nn import GCN
 
+from pyg_spectral import accelerate
 from pyg_spectral.nn import ChebNet, LightGCN, ShardedLightGCN
 from pyg_spectral.ops import top_k as best
 from pyg_spectral.recommend import GraphFilterCF, Recommender, evaluate, fit, storage, top_k
@@ -119,6 +121,15 @@ def chebnet_under_ddp(folder):
             F.cross_entropy(model(x[own]), y[own]).backward()
             optimizer.step()
     assert_close(parallel.module.state_dict(), whole.state_dict())
+
+
+def accelerated_gcn_under_ddp(folder):
+    x, y = torch.randn(2, TRAIN.num_nodes, 4).double(), torch.randn(2, TRAIN.num_nodes, 3).double()
+    whole = GCN(4, 8, 2, 3).double()
+    parallel = DistributedDataParallel(accelerate(copy.deepcopy(whole)))
+    for model, own in ((whole, slice(None)), (parallel, dist.get_rank())):
+        F.mse_loss(model(x[own], GRAPH), y[own]).backward()
+    assert_close(*([p.grad for p in model.parameters()] for model in (parallel, whole)))
 
 
 def mistakes_are_named(folder):

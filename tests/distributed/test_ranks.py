@@ -18,6 +18,7 @@ AT_TWO_RANKS = [
     "memory_and_traffic",
     "users_are_shared_out",
     "chebnet_under_ddp",
+    "accelerated_gcn_under_ddp",
     "mistakes_are_named",
     "save",
 ]

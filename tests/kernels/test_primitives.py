@@ -35,6 +35,8 @@ def test_equal_sees_one_change(place):
         (1, 401, 300, 176),
         (2, 5, 3, 7),
         (1, 70, 65, 100),
+        (1, 200, 130, 40),
+        (1, 16, 700, 333),
     ],
 )
 def test_dense_product(shape, monkeypatch):

@@ -76,6 +76,9 @@ LAYERS = {
     "LGConv": ("LGConv", (), {}, weighted),
     "LightGCN": ("LightGCN", (N, 4, 2), {}, scored),
     "SAGEConv": ("SAGEConv", (4, 3), {}, unweighted),
+    "SAGEConv-options": ("SAGEConv", (4, 1, "sum", True, False), {"bias": False}, unweighted),
+    "SAGEConv-projecting": ("SAGEConv", (4, 3), {"project": True}, unweighted),
+    "GraphConv-widening": ("GraphConv", (4, 6), {}, weighted),
     "GraphConv": ("GraphConv", (4, 3), {}, weighted),
     "GraphConv-mean": ("GraphConv", (4, 3), {"aggr": "mean"}, weighted),
     "GINConv": ("GINConv", (pyg.MLP([4, 3], norm=None),), {"train_eps": True}, unweighted),
@@ -204,8 +207,8 @@ def test_a_graph_operator_means_its_edges(name):
     [{"flow": "target_to_source"}, {"aggr": "mean"}, {"aggr": "max"}, {"decomposed_layers": 2}],
 )
 def test_message_passing_options(name, options):
-    if "aggr" in options and name in ("WLConvContinuous",):
-        pytest.skip("PyG fixes its aggregation")
+    if "aggr" in options and name in ("WLConvContinuous", "SAGEConv-options"):
+        pytest.skip("its aggregation is fixed")
     assert_same(*twins(name, **options), signal(), *graph())
 
 
@@ -424,7 +427,7 @@ def test_a_whole_model_with_dense_layers_and_both_kinds_of_dropout(monkeypatch):
     outs = [(torch.manual_seed(seed), ours(x, edges))[1] for seed in (1, 1, 2)]
     assert torch.equal(outs[0], outs[1])
     assert not torch.equal(outs[0], outs[2])
-    with pytest.raises(RuntimeError):
+    with pytest.raises(ValueError, match="128 channels"):
         ours(x.repeat(1, 2), edges)
     assert not torch.overrides.has_torch_function((x,))
 

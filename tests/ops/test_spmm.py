@@ -46,6 +46,14 @@ def test_rectangles_in_every_format_eager_and_compiled(name, reduce):
         assert_close(with_gradients(out, *inputs), expected)
 
 
+def test_compiling_does_not_swap_the_operands():
+    edges, weight = messy_graph()
+    operator, x = GraphOperator(edges, weight.float(), 12), torch.randn(12, 12)
+    assert_close(torch.compile(lambda x: operator @ x, backend="eager")(x), operator @ x)
+    with pytest.raises(TypeError, match="unsupported operand"):
+        torch.compile(lambda x: x @ operator, backend="eager")(x)
+
+
 def test_the_operators_product():
     (edges, weight, size), x = rectangle(), torch.randn(7, 3).double().requires_grad_()
     operator = GraphOperator(edges, weight, size)

@@ -95,7 +95,6 @@ def test_the_record_outlasts_further_fits_and_casts():
             evaluate(copy.deepcopy(model).to(dtype), TRAIN, TEST)
 
     model.reset_parameters()
-    model.fitted_on = None
     fit(model, TRAIN, 10, lr=0.05, progress=False)
     assert evaluate(model, TRAIN, TEST)["recall@20"] > 0.8
 

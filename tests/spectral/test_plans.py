@@ -75,9 +75,9 @@ def two_rings():
     return torch.cat([ring, ring + 72], dim=1), torch.ones(288)
 
 
-def cut_in_two():
+def cut_in_two(strength=0.0):
     edges, weight = grid_graph(12)
-    return edges, weight * ((edges[0] < 72) == (edges[1] < 72))
+    return edges, weight * torch.where((edges[0] < 72) == (edges[1] < 72), 1, strength)
 
 
 @pytest.mark.parametrize("compiled", [False, True])
@@ -100,6 +100,11 @@ def test_nothing_changes_beyond_the_filters_reach(graph, K, spoil, compiled):
     (clean_grad,) = torch.autograd.grad(clean, x, direction)
     (spoiled_grad,) = torch.autograd.grad(run(x, *graph), x, direction * factor)
     assert torch.equal(spoiled_grad[:, 100:], clean_grad[:, 100:])
+
+
+def test_a_weak_link_does_not_count_as_a_hop(decompositions):
+    ChebConv(32, 32, 25)(torch.randn(128, 144, 32), *cut_in_two(1e-9))
+    assert decompositions == []
 
 
 @pytest.mark.parametrize(("K", "expected"), [(6, []), (7, [7])])

@@ -1,6 +1,7 @@
 """Files of format 1 must open in every later release. Never write `format_1` again."""
 
 import copy
+import pickle
 import sys
 from pathlib import Path
 
@@ -135,3 +136,22 @@ def test_pickled_recommenders():
 
 def assert_same_list(found, stored):
     assert found == [(item, pytest.approx(score, abs=1e-5)) for item, score in stored]
+
+
+@pytest.mark.parametrize(
+    "path",
+    [
+        "recommend.item_lists.read_item_lists",
+        "recommend.sampling.TripleSampler",
+        "recommend.tables.read_interactions",
+        "spectral.bound.lambda_max",
+        "utils.bipartite.bipartite_adjacency",
+        "utils.knn.grid_graph",
+        "utils.knn.knn_graph",
+        "utils.ranking.top_k",
+        "utils.rewiring.replace_random_edges",
+    ],
+)
+def test_a_pickled_reference_to_a_public_name(path):
+    module, name = f"pyg_spectral.{path}".rsplit(".", 1)
+    assert pickle.loads(f"c{module}\n{name}\n.".encode()).__name__ == name

@@ -23,7 +23,7 @@ _FASTER: dict[type, type] = {
     pyg.Linear: PyGLinear,
     pyg.LightGCN: layers.LightGCN,
     **{
-        kind.pyg_class: kind
+        vars(kind)["pyg_class"]: kind
         for module in (conv, models, layers)
         for kind in vars(module).values()
         if isinstance(kind, type) and "pyg_class" in vars(kind)

@@ -6,6 +6,7 @@ Unlike the classes of the same names in `pyg_spectral.nn`, these follow PyG even
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 import torch_geometric.nn as pyg
 from torch import Tensor
 from torch_geometric.typing import Adj, OptTensor
@@ -13,7 +14,7 @@ from torch_geometric.typing import Adj, OptTensor
 from pyg_spectral._compat import has_hooks
 from pyg_spectral._modes import at_least_float32, for_product, is_eager, working_dtype
 from pyg_spectral.graph import recipes
-from pyg_spectral.nn.fast import FastGCN, FastPropagate, dense, plain_graph
+from pyg_spectral.nn.fast import FastGCN, FastPropagate, dense, plain_graph, spreads_first
 from pyg_spectral.nn.linear import plain_weights
 from pyg_spectral.ops.filters import chebyshev_filter
 from pyg_spectral.ops.linear import add_bias, linear
@@ -118,8 +119,29 @@ class GINConv(FastPropagate, pyg.GINConv):
     pass
 
 
-class GraphConv(FastPropagate, pyg.GraphConv):
-    pass
+class _NeighboursAndRoot(FastPropagate):
+    """For a layer that mixes its neighbours' sum or mean, and adds its own mixed features."""
+
+    def _mixing_first(self, lin: Any, root: Any, x: Any, graph: Any, **kwargs: Any) -> OptTensor:
+        """Return the output, if mixing before the sum is the same and sends shorter messages."""
+        sent, received = (x, x) if isinstance(x, Tensor) else x
+        if not (self._takes(sent) and self._has_our_propagate() and sent.layout == torch.strided):
+            return None
+        weights = plain_weights([lin], sent)
+        if weights is None or spreads_first(sent, weights[0]) or torch.is_autocast_enabled("cpu"):
+            return None
+        out = self.propagate(graph, x=(linear(sent, weights), received), **kwargs)
+        out = add_bias(out, lin.bias)
+        return out if root is None or received is None else out + root(received)
+
+
+class GraphConv(_NeighboursAndRoot, pyg.GraphConv):
+    def forward(
+        self, x: Any, edge_index: Adj, edge_weight: OptTensor = None, size: Any = None
+    ) -> Tensor:
+        options = {"edge_weight": edge_weight, "size": size}
+        out = self._mixing_first(self.lin_rel, self.lin_root, x, edge_index, **options)
+        return pyg.GraphConv.forward(self, x, edge_index, **options) if out is None else out
 
 
 class MFConv(FastPropagate, pyg.MFConv):
@@ -130,8 +152,14 @@ class PDNConv(FastPropagate, pyg.PDNConv):
     pass
 
 
-class SAGEConv(FastPropagate, pyg.SAGEConv):
-    pass
+class SAGEConv(_NeighboursAndRoot, pyg.SAGEConv):
+    def forward(self, x: Any, edge_index: Adj, size: Any = None) -> Tensor:
+        root = self.lin_r if self.root_weight else None
+        if not self.project:
+            out = self._mixing_first(self.lin_l, root, x, edge_index, size=size)
+            if out is not None:
+                return F.normalize(out, dim=-1) if self.normalize else out
+        return pyg.SAGEConv.forward(self, x, edge_index, size)
 
 
 class SignedConv(FastPropagate, pyg.SignedConv):

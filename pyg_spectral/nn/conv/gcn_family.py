@@ -13,8 +13,8 @@ from torch import Tensor
 from torch_geometric.typing import Adj, OptTensor
 
 from pyg_spectral._compat import caches_features
-from pyg_spectral._modes import for_product, needs_grad, working_dtype
-from pyg_spectral.nn.fast import FastGCN, dense, plain_graph
+from pyg_spectral._modes import for_product, working_dtype
+from pyg_spectral.nn.fast import FastGCN, dense, plain_graph, spreads_first
 from pyg_spectral.nn.linear import plain_weights
 from pyg_spectral.ops.filters import polynomial_filter
 from pyg_spectral.ops.linear import add_bias, linear
@@ -37,9 +37,7 @@ def _spread_and_mix(
     matrix: Matrix, x: Tensor, coefficients: Sequence[float], weight: Tensor
 ) -> Tensor:
     """Return `_spread(matrix, x, coefficients) @ weight.T`, spreading over the fewer channels."""
-    # Spreading an input that needs no gradient also saves the backward pass its hops.
-    passes = 2 if needs_grad(weight) and not needs_grad(x) else 1
-    if x.layout == torch.strided and weight.size(1) < passes * weight.size(0):
+    if spreads_first(x, weight):
         return linear(_spread(matrix, x, coefficients), [weight])
     return _spread(matrix, linear(x, [weight]), coefficients)
 

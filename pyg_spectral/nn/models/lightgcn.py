@@ -3,6 +3,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch_geometric.nn import models
+from torch_geometric.nn.models.lightgcn import BPRLoss as BPRLoss  # PyG's path to it
 from torch_geometric.typing import OptTensor
 
 from pyg_spectral._checks import check_share
@@ -69,6 +70,7 @@ class LightGCN(EmbeddingModel, models.LightGCN):
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
+        self.fitted_on = None
         self._draw(self.embedding.weight, 0.1)
         if isinstance(self.alpha, torch.nn.Parameter):
             self.alpha.data.copy_(self._first_alpha)

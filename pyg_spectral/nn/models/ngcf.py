@@ -36,6 +36,7 @@ class NGCF(EmbeddingModel):
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
+        self.fitted_on = None
         torch.nn.init.xavier_uniform_(self.embedding.weight)
         for conv in self.convs:
             conv.reset_parameters()
