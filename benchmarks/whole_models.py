@@ -62,18 +62,14 @@ class ChebGRU(nn.Module):
         return state
 
 
-def _loss(model: nn.Module, batch: tuple[Tensor, ...]) -> Tensor:
-    logits = model(*batch)
-    return F.cross_entropy(logits, torch.arange(len(logits)) % logits.size(1))
-
-
 def _training(model: nn.Module, batches: Batches) -> Work:
     optimizer = torch.optim.Adam(model.parameters(), 1e-3, fused=True)
 
     def work() -> None:
         for batch in batches:
             optimizer.zero_grad()
-            _loss(model, batch).backward()
+            logits = model(*batch)
+            F.cross_entropy(logits, torch.arange(len(logits)) % logits.size(1)).backward()
             optimizer.step()
 
     return work
@@ -83,8 +79,11 @@ def _check_agreement(model: nn.Module, batch: tuple[Tensor, ...]) -> None:
     """Compare outputs and gradients without dropout, whose masks differ."""
     results = []
     for twin in (accelerate(copy.deepcopy(model)).eval(), copy.deepcopy(model).eval()):
-        grads = torch.autograd.grad(_loss(twin, batch), list(twin.parameters()))
-        results.append([twin(*batch).detach(), torch.cat([grad.flatten() for grad in grads])])
+        out = twin(*batch)
+        # The step's own gradient nearly cancels, so one ReLU that rounds the other way would show.
+        out.square().mean().backward()
+        grads = [p.grad for p in twin.parameters() if p.grad is not None]
+        results.append([out.detach(), torch.cat([grad.flatten() for grad in grads])])
     assert_close(*results)
 
 
@@ -99,7 +98,8 @@ def race(
             # `SGConv` and `SSGConv` would keep their first input, dropout and all.
             if hasattr(layer, "cached") and not isinstance(layer, pyg.SGConv | pyg.SSGConv):
                 layer.cached = True
-        if not any(isinstance(layer, pyg.ChebConv) for layer in model.modules()):
+        # These two take no CSR matrix.
+        if not any(isinstance(layer, pyg.ChebConv | pyg.ARMAConv) for layer in model.modules()):
             matrix = to_torch_csr_tensor(edge_index.flip(0), size=len(x))
             rivals["PyG, cached CSR"] = _training(cached, [(x, matrix)]), target
     if compiles:

@@ -13,6 +13,7 @@ import numba
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
+from torch.fx.experimental.proxy_tensor import get_proxy_mode
 from torch_geometric.data import Batch
 from torch_geometric.utils import cumsum
 
@@ -58,6 +59,23 @@ def is_transformed() -> bool:
     return _functorch_is_active() or getattr(forward_ad, "_current_level", -1) >= 0
 
 
+_NO_DROPOUT = "accelerate leaves F.dropout to torch"
+_backward_pass_id = _find(torch, "_C._current_graph_task_id", lambda: 0, _NO_DROPOUT)
+_saved_tensor_hooks = _find(torch, "_C._autograd._top_saved_tensors_default_hooks", id, _NO_DROPOUT)
+_dispatch_modes = _find(torch, "_C._len_torch_dispatch_stack", lambda: 1, "each call is slower")
+
+
+def may_be_checkpointed() -> bool:
+    """Tell whether activation checkpointing may run this code again, or is doing so now."""
+    return (
+        not torch.is_grad_enabled() or _backward_pass_id() != -1 or bool(_saved_tensor_hooks(True))
+    )
+
+
+def is_in_make_fx() -> bool:
+    return _dispatch_modes() > 0 and get_proxy_mode() is not None
+
+
 def version_counter(tensor: Tensor) -> object:
     """Return what changes whenever torch edits the tensor in place."""
     if not hasattr(tensor, "_version"):
@@ -74,9 +92,10 @@ def uncoalesced(matrix: Tensor) -> tuple[Tensor, Tensor]:
 
 
 MODULE_HOOKS = "_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks"
+_GLOBAL_HOOKS = tuple(f"_global{name}" for name in MODULE_HOOKS)
 
 
-def has_hooks(module: torch.nn.Module, names: tuple[str, ...] = MODULE_HOOKS) -> bool:
+def has_hooks(module: Any, names: tuple[str, ...] = MODULE_HOOKS) -> bool:
     """Tell whether a module may have hooks of these kinds; by default, of torch's own."""
     for name in names:
         hooks = getattr(module, name, None)
@@ -85,6 +104,12 @@ def has_hooks(module: torch.nn.Module, names: tuple[str, ...] = MODULE_HOOKS) ->
         if hooks is None or hooks:
             return True
     return False
+
+
+def must_be_called(module: torch.nn.Module) -> bool:
+    """Tell whether calling a module may do more than its class's `forward`."""
+    is_patched = "forward" in module.__dict__
+    return is_patched or has_hooks(module) or has_hooks(torch.nn.modules.module, _GLOBAL_HOOKS)
 
 
 # PyG

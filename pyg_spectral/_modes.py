@@ -6,21 +6,22 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from pyg_spectral._compat import is_transformed
+from pyg_spectral._compat import is_in_make_fx, is_transformed
 
 _NOTHING = contextlib.nullcontext()
 
 
 def is_eager() -> bool:
     """Tell whether kernels may be called directly: no tracer or tangent would miss their work."""
-    return not (torch.compiler.is_compiling() or torch.jit.is_tracing() or is_transformed())
+    is_traced = torch.compiler.is_compiling() or torch.jit.is_tracing() or is_in_make_fx()
+    return not (is_traced or is_transformed())
 
 
 def values_are_readable() -> bool:
     """Tell whether code may branch on a tensor's values."""
     if torch.jit.is_scripting():
         return True
-    else:  # TorchScript skips this branch only if it is one.
+    else:  # Without the `else`, TorchScript would compile this line too.
         return is_eager()
 
 

@@ -42,7 +42,9 @@ def band_pass(low: Number, high: Number, softness: Number = 0.0) -> Response:
     """What lies between two cutoffs."""
     if not _checked(low, "low") < _checked(high, "high"):
         raise ValueError(f"'low' must be below 'high' (got {low} and {high})")
-    return partial(_band, low, high, _checked(softness, "softness"))
+    response = partial(_band, low, high, _checked(softness, "softness"))
+    vars(response)["peak"] = torch.as_tensor(low + high).item() / 2  # always among the samples
+    return response
 
 
 def mexican_hat(num_filters: int = 6, lambda_max: float | None = None) -> Response:

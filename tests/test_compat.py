@@ -9,6 +9,7 @@ import pytest
 import torch
 import torch_geometric.nn as pyg
 from torch.autograd import forward_ad
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing import assert_close
 from torch_geometric.data import Batch, Data
 from torch_geometric.explain.algorithm.utils import set_masks
@@ -186,3 +187,28 @@ def test_pyg_cached_edge_index_cached_x_and_cached_h():
         layer(X3, P3)
         layer.cached = False
         assert _compat.caches_features(layer)
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_torch_current_graph_task_id_and_saved_tensors_hooks(reentrant):
+    seen, x = [], torch.ones(2, requires_grad=True)
+
+    def block(x):
+        seen.append(_compat.may_be_checkpointed())
+        return x.sin()
+
+    block(torch.utils.checkpoint.checkpoint(block, x, use_reentrant=reentrant)).sum().backward()
+    assert seen == [True, False, True]
+
+
+def test_torch_len_torch_dispatch_stack():
+    seen = []
+    make_fx(lambda x: seen.append(_compat.is_in_make_fx()) or x)(X3)
+    assert (seen, _compat.is_in_make_fx()) == ([True], False)
+
+
+def test_torch_global_module_hooks():
+    module = torch.nn.ReLU()
+    with torch.nn.modules.module.register_module_forward_hook(print):
+        assert _compat.must_be_called(module)
+    assert not _compat.must_be_called(module)

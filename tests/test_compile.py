@@ -248,6 +248,6 @@ def test_every_operator_passes_opcheck(monkeypatch):
         )
         args = [
             arg.detach().requires_grad_(name in signals) if torch.is_tensor(arg) else arg
-            for name, arg in zip(names, args, strict=True)
+            for name, arg in zip(names, args, strict=False)  # torch leaves out defaults.
         ]
         torch.library.opcheck(operator, args)

@@ -13,7 +13,7 @@ from torch_geometric.nn.aggr import SumAggregation
 from torch_geometric.typing import Adj, OptTensor
 from torch_geometric.utils import spmm
 
-from pyg_spectral._compat import MESSAGE_HOOKS, has_hooks
+from pyg_spectral._compat import MESSAGE_HOOKS, has_hooks, must_be_called
 from pyg_spectral._modes import needs_torch_operators
 from pyg_spectral.graph import GraphCache, GraphOperator, formats
 
@@ -27,7 +27,7 @@ def why_messages_are_needed(layer: MessagePassing) -> str | None:
         return "an explainer is at work"
     if layer.decomposed_layers != 1:
         return "it has decomposed_layers"
-    if has_hooks(layer, MESSAGE_HOOKS):
+    if has_hooks(layer, MESSAGE_HOOKS) or must_be_called(layer.aggr_module):
         return "it has message-passing hooks"
     step = overridden_step(layer)
     return step and f"it has its own {step}"

@@ -16,7 +16,6 @@ from pyg_spectral._compat import cached_graph, keep_propagate
 from pyg_spectral._modes import (
     for_product,
     is_eager,
-    needs_grad,
     uses_custom_operators,
     working_dtype,
 )
@@ -58,7 +57,7 @@ class FastPropagate:
         if self._takes(sent):
             graph = self._as_pyg_reads_it(edge_index, weight, "edge_weight" in kwargs)
             size_here = self._size(graph, size, sent, received)
-            if size_here and _pays(graph, sent):
+            if size_here and _has_many_messages(graph, sent):
                 if weight is not None and graph is edge_index:
                     sent = sent.to(_message_dtype(sent, weight))
                 is_mean = type(self.aggr_module) is MeanAggregation
@@ -79,10 +78,7 @@ class FastPropagate:
         """TorchScript gets PyG's class, on the same parameters."""
         if self.pyg_class not in type(self).__bases__:
             return self  # A user's subclass would lose its own methods.
-        plain = object.__new__(self.pyg_class)
-        state = {k: v for k, v in vars(self).items() if k not in ("_graphs", "propagate")}
-        plain.__setstate__(state)
-        return plain
+        return as_class(self.pyg_class, self)
 
     def _takes(self, x: Any) -> bool:
         """Tell whether the product can stand in for `propagate` on this signal."""
@@ -96,11 +92,6 @@ class FastPropagate:
             and not why_messages_are_needed(self)
             and (is_eager() or uses_custom_operators())
         )
-
-    def _has_our_propagate(self) -> bool:
-        own = self.__dict__.get("propagate")  # PyG's `explain` setter leaves one there.
-        method = type(self).propagate if own is None else getattr(own, "__func__", None)
-        return method is FastPropagate.propagate
 
     def _as_pyg_reads_it(self, graph: Any, weight: OptTensor, takes_weights: bool) -> Any:
         """Layers without weights ignore a `SparseTensor`'s values, but not a torch matrix's."""
@@ -123,8 +114,8 @@ class FastPropagate:
         for size in stated:
             if size[0] not in (None, counts[0]) or size[1] not in (None, targets):
                 return None
-        is_square = self.flow == "source_to_target" or sent is received
-        return (counts[0], targets) if is_square else None
+        is_unambiguous = self.flow == "source_to_target" or sent is received
+        return (counts[0], targets) if is_unambiguous else None
 
     def _takes_matrix(self, matrix: Adj) -> bool:
         """Tell whether PyG would multiply by this matrix as it stands."""
@@ -178,8 +169,24 @@ class FastGCN(FastPropagate):
             isinstance(weight, Tensor) and _message_dtype(x, weight) == x.dtype
         )
         return (
-            keeps_dtype and type(self.aggr_module) is SumAggregation and self._has_our_propagate()
+            keeps_dtype and type(self.aggr_module) is SumAggregation and has_stock_propagate(self)
         )
+
+
+def has_stock_propagate(layer: Any) -> bool:
+    """Tell whether a fast layer's `propagate` is ours, or any other layer's is PyG's."""
+    own = layer.__dict__.get("propagate")  # PyG's `explain` setter leaves a stock one there.
+    method = type(layer).propagate if own is None else getattr(own, "__func__", None)
+    if isinstance(layer, FastPropagate):
+        return method is FastPropagate.propagate
+    return method in (type(layer).propagate, MessagePassing.propagate)
+
+
+def as_class(kind: Any, layer: Any) -> Any:
+    """Return an instance of PyG's own class that shares a layer's parameters."""
+    plain = object.__new__(kind)
+    plain.__setstate__({k: v for k, v in vars(layer).items() if k not in ("_graphs", "propagate")})
+    return plain
 
 
 def _with_cache(init: Any) -> Any:
@@ -213,18 +220,11 @@ def _message_dtype(x: Tensor, weight: Tensor) -> torch.dtype:
     return torch.promote_types(x.dtype, weight.dtype)
 
 
-def _pays(graph: Any, x: Tensor) -> bool:
+def _has_many_messages(graph: Any, x: Tensor) -> bool:
     is_edge_list = isinstance(graph, Tensor) and graph.layout == torch.strided
     if torch.compiler.is_compiling() or not is_edge_list or graph.dim() != 2:
         return x.layout == torch.strided
     return x.layout == torch.strided and graph.size(1) * x.numel() >= _FEW_MESSAGES * x.size(-2)
-
-
-def spreads_first(x: Tensor, weight: Tensor) -> bool:
-    """Tell whether `A @ x @ weight.T` is cheaper from the left."""
-    # Spreading an input that needs no gradient also saves the backward pass its hops.
-    passes = 2 if needs_grad(weight) and not needs_grad(x) else 1
-    return x.layout == torch.strided and weight.size(1) < passes * weight.size(0)
 
 
 def plain_graph(graph: Any, weight: OptTensor) -> tuple[Any, OptTensor]:

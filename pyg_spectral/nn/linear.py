@@ -11,7 +11,7 @@ from torch.nn.parameter import UninitializedParameter
 from torch_geometric.typing import OptTensor
 
 from pyg_spectral._checks import check_channels
-from pyg_spectral._compat import has_hooks
+from pyg_spectral._compat import must_be_called
 from pyg_spectral.ops.dense import SMALL
 from pyg_spectral.ops.linear import add_bias, linear
 
@@ -34,15 +34,18 @@ TorchLinear.__name__ = PyGLinear.__name__ = "Linear"  # so that a model prints a
 _PLAIN = pyg.Linear, torch.nn.Linear, PyGLinear, TorchLinear
 
 
-def _pays(x: Tensor, weight: Tensor) -> bool:
-    if type(x) is not Tensor or not x.is_cpu or x.is_nested:
+def _gains_from_our_product(x: Tensor, weight: Tensor) -> bool:
+    if type(x) is not Tensor or not x.is_cpu or x.is_nested or weight.dim() != 2:
         return False
-    if x.layout != torch.strided:
-        return x.layout in (torch.sparse_coo, torch.sparse_csr) and x.dim() == 2
+    if x.layout == torch.strided:
+        is_large = torch.compiler.is_compiling() or x.numel() * weight.size(0) >= SMALL
+        gains = is_large and x.dim() >= 2 and x.dtype == torch.float32
+    else:  # torch gives a sparse input a dense gradient, and ours would not.
+        is_matrix = x.layout in (torch.sparse_coo, torch.sparse_csr) and x.dim() == 2
+        gains = is_matrix and not x.requires_grad
     return (
-        x.dim() >= 2
-        and x.dtype == weight.dtype == torch.float32
-        and (torch.compiler.is_compiling() or x.numel() * weight.size(0) >= SMALL)
+        gains
+        and x.dtype == weight.dtype
         and type(weight) in (Tensor, torch.nn.Parameter)
         and weight.layout == torch.strided
         and not torch.is_autocast_enabled("cpu")
@@ -52,7 +55,7 @@ def _pays(x: Tensor, weight: Tensor) -> bool:
 def affine(x: Tensor, weight: Tensor, bias: OptTensor) -> Tensor:
     """`F.linear`, by our products for large or sparse inputs on the CPU."""
     if not torch.jit.is_scripting():  # noqa: SIM102 (TorchScript skips only a plain test)
-        if _pays(x, weight):
+        if _gains_from_our_product(x, weight):
             return add_bias(linear(x, [weight]), bias)
     return F.linear(x, weight, bias)
 
@@ -69,7 +72,7 @@ def plain_weights(lins: Iterable[Any], x: Tensor) -> list[Tensor] | None:
         weight = lin.weight
         if isinstance(weight, UninitializedParameter):
             lin.initialize_parameters(lin, (x,))
-        if has_hooks(lin):
+        if must_be_called(lin):
             return None
         weights.append(weight)
     check_channels(x, weights[0].size(1))

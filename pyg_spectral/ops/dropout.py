@@ -16,7 +16,7 @@ _SMALL = 1 << 12  # elements; torch is as fast below this
 
 
 def dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
-    """`torch.nn.functional.dropout`, about twenty times faster on the CPU, and for sparse tensors.
+    """`torch.nn.functional.dropout`, many times faster on the CPU, and for sparse tensors.
 
     torch draws one random number for each element, on one thread. This takes one seed from torch's
     generator, so it has the same distribution and follows `torch.manual_seed`, with other masks.
@@ -36,7 +36,13 @@ def dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool 
         and kernels.is_on_host(input)
         and is_eager()
     ):
-        out = _Dropout.apply(input, float(p), int(torch.randint(1 << 62, (), device="cpu")))
+        options = float(p), int(torch.randint(1 << 62, (), device="cpu"))
+        if input.is_contiguous():
+            out = _Dropout.apply(input, *options)
+        else:  # The output lies in memory in the input's order, as torch's does.
+            order = sorted(range(input.dim()), key=input.stride, reverse=True)
+            out = _Dropout.apply(input.permute(order), *options)
+            out = out.permute([order.index(dim) for dim in range(input.dim())])
     else:
         return F.dropout(input, p, training, inplace)
     return input.copy_(out) if inplace else out
@@ -58,12 +64,12 @@ def _with_dropped_values(x: Tensor, p: float) -> Tensor:
 class _Dropout(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, p: float, seed: int) -> Tensor:
-        ctx.mask = p, seed
+        ctx.p_and_seed = p, seed
         return kernel(x, p, seed)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
         if not has_storage(grad):  # batched gradients
             ones = torch.ones(grad.shape, dtype=grad.dtype, device=grad.device)
-            return grad * kernel(ones, *ctx.mask), None, None
-        return _Dropout.apply(grad, *ctx.mask), None, None
+            return grad * kernel(ones, *ctx.p_and_seed), None, None
+        return _Dropout.apply(grad, *ctx.p_and_seed), None, None

@@ -10,7 +10,7 @@ from pyg_spectral._modes import for_product, working_dtype
 from pyg_spectral.ops.dense import matmul
 from pyg_spectral.ops.eigenbasis import eigenbasis_filter
 from pyg_spectral.ops.layout import is_node_major, on_rows
-from pyg_spectral.ops.linear import linear
+from pyg_spectral.ops.linear import linear, spreads_first
 from pyg_spectral.ops.recurrence import polynomial_sum, polynomial_terms
 from pyg_spectral.ops.traced import Matrix
 
@@ -40,13 +40,13 @@ def polynomial_filter(
 ) -> Tensor:
     """Return `sum_k t_k(matrix) @ x @ weights[k].T`, for Chebyshev's terms or for powers.
 
-    The recurrence runs on the narrower side. On a tie that is the output, which keeps no terms for
+    The recurrence runs on the cheaper side. On a tie that is the output, which keeps no terms for
     the backward pass. Sparse features are always mixed first.
     """
     K, (out_channels, in_channels) = len(weights), weights[0].shape
     if K == 1:
         return on_rows(linear, x, weights)
-    if in_channels < out_channels and x.layout == torch.strided:
+    if spreads_first(x, weights[0]):
         # With one channel, a node-major signal's terms are ready for the dense product as they lie.
         by_term = in_channels == 1 and is_node_major(x)
         terms = polynomial_terms(matrix, for_product(x), K, by_term, powers).to(x.dtype)

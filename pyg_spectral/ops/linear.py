@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch_geometric.typing import OptTensor
 
-from pyg_spectral._modes import for_product, is_eager, working_dtype
+from pyg_spectral._modes import for_product, is_eager, needs_grad, working_dtype
 from pyg_spectral.graph import formats, recipes
 from pyg_spectral.graph.cache import cache_of
 from pyg_spectral.ops.dense import matmul
@@ -20,6 +20,18 @@ def linear(x: Tensor, weights: Sequence[Tensor]) -> Tensor:
     if x.layout == torch.strided:
         return matmul(x, weight.t())
     return _sparse_product(x, weight.t().contiguous(), weights[0])
+
+
+def spreads_first(x: Tensor, weight: Tensor, on_tie: bool = False) -> bool:
+    """Tell whether `A @ x @ weight.T` is cheaper from the left."""
+    # Spreading an input that needs no gradient also saves the backward pass its hops.
+    passes = 2 if needs_grad(weight) and not needs_grad(x) else 1
+    return x.layout == torch.strided and weight.size(1) < passes * weight.size(0) + on_tie
+
+
+def unshared(x: Tensor, weight: Tensor) -> Tensor:
+    """Return `x` for `linear` to keep for the backward pass, even if the caller then edits it."""
+    return x.clone() if x.layout == torch.strided and needs_grad(weight) else x
 
 
 def add_bias(out: Tensor, bias: OptTensor) -> Tensor:

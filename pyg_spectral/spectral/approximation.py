@@ -117,8 +117,10 @@ def _enough_terms(response: Response, bound: float, jackson: bool, like: Tensor)
     K = max(_terms_for(_sample(response, nodes, bound, like), _TOLERANCE), _USUAL_TERMS)
     # The nodes miss both ends and round numbers, which is where graphs often have eigenvalues.
     points = torch.linspace(-1, 1, 2 * _MAX_TERMS + 1, dtype=torch.float64, device="cpu")
+    if (peak := getattr(response, "peak", math.inf)) <= bound:  # A band may lie between them all.
+        points = torch.cat([points, points.new_tensor([2 * peak / bound - 1])])
     wanted = host.to_array(_sample(response, points, bound, like))
-    while K <= _MAX_TERMS and wanted.any():  # A narrow response may lie between all the points.
+    while K <= _MAX_TERMS:
         series = host.to_array(_series(response, K, bound, jackson, like, torch.float64))
         if abs(chebval(points.numpy(), series.T) - wanted).max() <= _TOLERANCE * abs(wanted).max():
             return K

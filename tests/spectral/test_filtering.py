@@ -196,3 +196,12 @@ def test_an_ill_conditioned_inverse_in_float32():
     assert_close(
         inverse_spectral_filter(spectral_filter(x, *arguments), *arguments), x, atol=2e-3, rtol=0
     )
+
+
+def test_a_learned_gain_may_start_at_zero():
+    gain = torch.zeros(1, requires_grad=True)
+    out = spectral_filter(X3, P3, lambda e: gain * torch.exp(-e))
+    out.sum().backward()
+    assert not out.any()
+    assert_close(gain.grad[0], spectral_filter(X3, P3, responses.heat()).sum())
+    assert not spectral_filter(X3, P3, responses.high_pass(3.0)).any()

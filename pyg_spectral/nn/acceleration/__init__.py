@@ -6,11 +6,12 @@ import torch
 import torch_geometric.nn as pyg
 
 from pyg_spectral.graph import GraphCache
-from pyg_spectral.nn import conv, models
 from pyg_spectral.nn.acceleration import dropout, layers
 from pyg_spectral.nn.base import KernelMessagePassing, why_messages_are_needed
-from pyg_spectral.nn.fast import AGGREGATIONS, FastPropagate
+from pyg_spectral.nn.conv import gcn_family
+from pyg_spectral.nn.fast import AGGREGATIONS, FastPropagate, has_stock_propagate
 from pyg_spectral.nn.linear import PyGLinear, TorchLinear
+from pyg_spectral.nn.models import LabelPropagation
 
 __all__ = ["accelerate", "acceleration_report"]
 
@@ -22,12 +23,7 @@ _FASTER: dict[type, type] = {
     torch.nn.Linear: TorchLinear,
     pyg.Linear: PyGLinear,
     pyg.LightGCN: layers.LightGCN,
-    **{
-        vars(kind)["pyg_class"]: kind
-        for module in (conv, models, layers)
-        for kind in vars(module).values()
-        if isinstance(kind, type) and "pyg_class" in vars(kind)
-    },
+    **{kind.pyg_class: kind for kind in (*gcn_family.CLASSES, LabelPropagation, *layers.CLASSES)},
 }
 
 
@@ -96,16 +92,12 @@ def _why_not(module: Any) -> str | None:
         return "its forward has been replaced"
     if not isinstance(module, pyg.MessagePassing):
         return None
-    own = vars(module).get("propagate")  # PyG's `explain` setter leaves a stock one there.
-    stock = getattr(own, "__func__", own) in (
-        None,
-        type(module).propagate,
-        pyg.MessagePassing.propagate,
-    )
-    if not stock:
+    if not has_stock_propagate(module):
         return "it has its own propagate"
     if reason := why_messages_are_needed(module):
         return reason
+    if module.node_dim not in (-2, 0):
+        return "its nodes lie on another dimension"
     aggregations = getattr(module, "_kernel_aggregations", AGGREGATIONS)
     return None if type(module.aggr_module) in aggregations else "its aggregation is no sum or mean"
 
@@ -120,6 +112,9 @@ def _why_unknown(module: torch.nn.Module) -> str:
 
 
 def _make_fast(module: Any) -> None:
+    if type(module) in (torch.nn.Dropout, torch.nn.Linear):
+        # torch.fx reads this to keep torch's layers whole, instead of freezing their `training`.
+        vars(module)["__module__"] = type(module).__module__
     module.__class__ = _FASTER[type(module)]
     if isinstance(module, FastPropagate):
         vars(module).pop("propagate", None)

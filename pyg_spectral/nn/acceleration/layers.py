@@ -11,13 +11,20 @@ import torch_geometric.nn as pyg
 from torch import Tensor
 from torch_geometric.typing import Adj, OptTensor
 
-from pyg_spectral._compat import has_hooks
+from pyg_spectral._compat import must_be_called
 from pyg_spectral._modes import at_least_float32, for_product, is_eager, working_dtype
 from pyg_spectral.graph import recipes
-from pyg_spectral.nn.fast import FastGCN, FastPropagate, dense, plain_graph, spreads_first
+from pyg_spectral.nn.fast import (
+    FastGCN,
+    FastPropagate,
+    as_class,
+    dense,
+    has_stock_propagate,
+    plain_graph,
+)
 from pyg_spectral.nn.linear import plain_weights
 from pyg_spectral.ops.filters import chebyshev_filter
-from pyg_spectral.ops.linear import add_bias, linear
+from pyg_spectral.ops.linear import add_bias, linear, spreads_first, unshared
 from pyg_spectral.ops.pairs import needed_nodes, pair_products
 from pyg_spectral.ops.powers import power_sum
 from pyg_spectral.ops.traced import Matrix
@@ -73,9 +80,7 @@ class LightGCN(pyg.LightGCN):
         return super().forward(edge_index, edge_label_index, edge_weight)
 
     def __prepare_scriptable__(self) -> pyg.LightGCN:
-        plain = object.__new__(pyg.LightGCN)
-        plain.__setstate__(vars(self))
-        return plain
+        return as_class(pyg.LightGCN, self)
 
     def _are_nodes(self, pairs: Any) -> bool:
         """Tell whether only these pairs' embeddings are needed, and they are plain indices."""
@@ -96,7 +101,7 @@ class LightGCN(pyg.LightGCN):
             and (conv.normalize, conv.flow) == (convs[0].normalize, convs[0].flow)
             and conv._takes(table)
             and conv._sums(table, weight)
-            and not (has_hooks(conv) or "forward" in conv.__dict__)
+            and not must_be_called(conv)
             for conv in convs
         ):
             return None
@@ -107,29 +112,40 @@ class LightGCN(pyg.LightGCN):
         return power_sum(matrix, for_product(table), self.alpha, nodes)[0].to(table.dtype)
 
 
-class ClusterGCNConv(FastPropagate, pyg.ClusterGCNConv):
+class _Accelerated(FastPropagate):
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)  # type: ignore[misc]
+        # This makes PyG generate its class's `propagate`. The generic one reads pairs otherwise.
+        as_class(self.pyg_class, self)
+
+
+class ClusterGCNConv(_Accelerated, pyg.ClusterGCNConv):
     pass
 
 
-class GatedGraphConv(FastPropagate, pyg.GatedGraphConv):
+class GatedGraphConv(_Accelerated, pyg.GatedGraphConv):
     pass
 
 
-class GINConv(FastPropagate, pyg.GINConv):
+class GINConv(_Accelerated, pyg.GINConv):
     pass
 
 
-class _NeighboursAndRoot(FastPropagate):
+class _NeighboursAndRoot(_Accelerated):
     """For a layer that mixes its neighbours' sum or mean, and adds its own mixed features."""
 
     def _mixing_first(self, lin: Any, root: Any, x: Any, graph: Any, **kwargs: Any) -> OptTensor:
         """Return the output, if mixing before the sum is the same and sends shorter messages."""
         sent, received = (x, x) if isinstance(x, Tensor) else x
-        if not (self._takes(sent) and self._has_our_propagate() and sent.layout == torch.strided):
+        is_plain = self._takes(sent) and self.flow == "source_to_target"
+        if not (is_plain and sent.layout == torch.strided) or torch.is_autocast_enabled("cpu"):
             return None
-        weights = plain_weights([lin], sent)
-        if weights is None or spreads_first(sent, weights[0]) or torch.is_autocast_enabled("cpu"):
+        weights = plain_weights([lin], sent) if has_stock_propagate(self) else None
+        if weights is None or spreads_first(sent, weights[0], on_tie=True):
             return None
+        root_learns = root is not None and all(p.requires_grad for p in root.parameters())
+        if not (root_learns and received is sent):
+            sent = unshared(sent, weights[0])  # PyG's layer would not keep it.
         out = self.propagate(graph, x=(linear(sent, weights), received), **kwargs)
         out = add_bias(out, lin.bias)
         return out if root is None or received is None else out + root(received)
@@ -144,11 +160,11 @@ class GraphConv(_NeighboursAndRoot, pyg.GraphConv):
         return pyg.GraphConv.forward(self, x, edge_index, **options) if out is None else out
 
 
-class MFConv(FastPropagate, pyg.MFConv):
+class MFConv(_Accelerated, pyg.MFConv):
     pass
 
 
-class PDNConv(FastPropagate, pyg.PDNConv):
+class PDNConv(_Accelerated, pyg.PDNConv):
     pass
 
 
@@ -162,13 +178,19 @@ class SAGEConv(_NeighboursAndRoot, pyg.SAGEConv):
         return pyg.SAGEConv.forward(self, x, edge_index, size)
 
 
-class SignedConv(FastPropagate, pyg.SignedConv):
+class SignedConv(_Accelerated, pyg.SignedConv):
     pass
 
 
-class SimpleConv(FastPropagate, pyg.SimpleConv):
+class SimpleConv(_Accelerated, pyg.SimpleConv):
     pass
 
 
-class WLConvContinuous(FastPropagate, pyg.WLConvContinuous):
+class WLConvContinuous(_Accelerated, pyg.WLConvContinuous):
     pass
+
+
+CLASSES = (
+    *(ChebConv, ClusterGCNConv, GatedGraphConv, GINConv, GraphConv, LGConv, MFConv, PDNConv),
+    *(SAGEConv, SignedConv, SimpleConv, WLConvContinuous),
+)

@@ -14,10 +14,10 @@ from torch_geometric.typing import Adj, OptTensor
 
 from pyg_spectral._compat import caches_features
 from pyg_spectral._modes import for_product, working_dtype
-from pyg_spectral.nn.fast import FastGCN, dense, plain_graph, spreads_first
+from pyg_spectral.nn.fast import FastGCN, dense, plain_graph
 from pyg_spectral.nn.linear import plain_weights
 from pyg_spectral.ops.filters import polynomial_filter
-from pyg_spectral.ops.linear import add_bias, linear
+from pyg_spectral.ops.linear import add_bias, linear, spreads_first, unshared
 from pyg_spectral.ops.powers import power_sum
 from pyg_spectral.ops.product import multiply
 from pyg_spectral.ops.traced import Matrix
@@ -33,15 +33,6 @@ def _spread(matrix: Matrix, x: Tensor, coefficients: Sequence[float]) -> Tensor:
     return out.to(x.dtype).contiguous()
 
 
-def _spread_and_mix(
-    matrix: Matrix, x: Tensor, coefficients: Sequence[float], weight: Tensor
-) -> Tensor:
-    """Return `_spread(matrix, x, coefficients) @ weight.T`, spreading over the fewer channels."""
-    if spreads_first(x, weight):
-        return linear(_spread(matrix, x, coefficients), [weight])
-    return _spread(matrix, linear(x, [weight]), coefficients)
-
-
 class GCNConv(FastGCN, pyg.GCNConv):
     """PyG's `GCNConv` (Kipf and Welling, 2017), with its arguments.
 
@@ -55,7 +46,10 @@ class GCNConv(FastGCN, pyg.GCNConv):
     def _forward(self, x: Tensor, matrix: Matrix) -> Tensor:
         if (weights := plain_weights([self.lin], x)) is None:
             return super()._forward(x, matrix)
-        out = _spread_and_mix(matrix, x, [0, 1], weights[0])
+        if spreads_first(x, weights[0]):
+            out = linear(_spread(matrix, x, [0, 1]), weights)
+        else:
+            out = _spread(matrix, linear(x, weights), [0, 1])
         return add_bias(out.to(x.dtype), self.bias)  # Autocast leaves PyG's sum in that dtype.
 
 
@@ -73,7 +67,11 @@ class _SimplifiedGCN(FastGCN):
     def _forward(self, x: Tensor, matrix: Matrix) -> Tensor:
         if (weights := plain_weights([self.lin], x)) is None:
             return super()._forward(x, matrix)
-        out, bias = _spread_and_mix(matrix, x, self._coefficients(), weights[0]), self.lin.bias
+        coefficients, bias = self._coefficients(), self.lin.bias
+        if spreads_first(x, weights[0], on_tie=True):
+            out = linear(_spread(matrix, x, coefficients), weights)
+        else:
+            out = _spread(matrix, linear(unshared(x, weights[0]), weights), coefficients)
         return add_bias(out, None if bias is None else bias.to(out.dtype))
 
 
@@ -126,14 +124,15 @@ class MixHopConv(FastGCN, pyg.MixHopConv):
             return super()._forward(x, matrix)
         out_channels, in_channels = weights[0].shape
         parts = zip(self.powers, weights, strict=True)
-        if x.layout == torch.strided and in_channels * max(self.powers) < out_channels * sum(
-            self.powers
-        ):
+        # Spreading first shares the hops among all powers.
+        shares_hops = in_channels * max(self.powers) < out_channels * sum(self.powers)
+        if shares_hops and x.layout == torch.strided:
             hops = [x]
             for _ in range(max(self.powers)):
                 hops.append(_spread(matrix, hops[-1], [0, 1]))
             outs = [linear(hops[power], [weight]) for power, weight in parts]
         else:
+            x = x if 0 in self.powers else unshared(x, weights[0])
             outs = [_spread(matrix, linear(x, [w]), [0] * power + [1]) for power, w in parts]
         return add_bias(torch.cat(outs, dim=-1), self.bias)
 
@@ -151,3 +150,6 @@ class GCN2Conv(FastGCN, pyg.GCN2Conv):
 
 class ARMAConv(FastGCN, pyg.ARMAConv):
     """PyG's `ARMAConv` (Bianchi et al., 2021), with its arguments."""
+
+
+CLASSES = APPNP, ARMAConv, GCN2Conv, GCNConv, MixHopConv, SGConv, SSGConv, TAGConv
