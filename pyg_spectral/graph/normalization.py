@@ -11,16 +11,28 @@ from pyg_spectral._checks import all_finite, check_device, count_graphs, first_t
 from pyg_spectral._modes import values_are_readable
 
 DEFAULT_NORMALIZATION = "sym"
+AS_GIVEN = (
+    "laplacian",
+    "rescaled",
+)  # The graph's entries are those of L, or of `2 L / lambda_max - I`.
 
 
-def check_normalization(normalization: str | None) -> None:
-    if normalization not in (None, "sym", "rw"):
-        raise ValueError(f"'normalization' must be None, 'sym' or 'rw' (got {normalization!r})")
+def check_normalization(normalization: str | None, also: tuple[str, ...] = ()) -> None:
+    if normalization not in (None, "sym", "rw", *also):
+        raise ValueError(
+            f"'normalization' must be None, 'sym' or 'rw'{_or_given(also)} (got {normalization!r})"
+        )
 
 
-def check_symmetric_normalization(normalization: str | None) -> None:
-    if normalization not in (None, "sym"):
-        raise ValueError(f"'normalization' must be None or 'sym' here (got {normalization!r})")
+def check_symmetric_normalization(normalization: str | None, also: tuple[str, ...] = ()) -> None:
+    if normalization not in (None, "sym", *also):
+        raise ValueError(
+            f"'normalization' must be None or 'sym' here{_or_given(also)} (got {normalization!r})"
+        )
+
+
+def _or_given(names: tuple[str, ...]) -> str:
+    return f", or for a matrix as given {' or '.join(map(repr, names))}" if names else ""
 
 
 def weights_or_ones(edge_index: Tensor, edge_weight: OptTensor, dtype: torch.dtype) -> Tensor:
@@ -121,9 +133,13 @@ def laplacian_entries(
     """Return the Laplacian's entry for each edge, and its diagonal.
 
     As in `get_laplacian`, degrees sum the outgoing weights and self-loops count for nothing.
-    `loop_weight` gives every node a new one, as GCN does.
+    `loop_weight` gives every node a new one, as GCN does. A matrix as given is only split.
     """
     source, target = edge_index.unbind()
+    if normalization is not None and normalization in ["laplacian", "rescaled"]:
+        is_loop = source == target
+        diagonal = degree(source, weight.masked_fill(~is_loop, 0), num_nodes)
+        return weight.masked_fill(is_loop, 0), diagonal
     weight = weight.masked_fill(source == target, 0)
     degrees = degree(source, weight, num_nodes)
     if normalization is None:
@@ -157,6 +173,49 @@ def rescaled_entries(
         return entries * scale, diagonal * scale - 1
     scale = scale.index_select(0, batch)
     return entries * scale.index_select(0, source), diagonal * scale - 1
+
+
+def chebyshev_entries(
+    edge_index: Tensor,
+    entries: Tensor,
+    diagonal: Tensor,
+    normalization: str | None,
+    lambda_max: OptTensor,
+    batch: OptTensor,
+) -> tuple[Tensor, Tensor]:
+    """Turn the result of `laplacian_entries` into the matrix of the Chebyshev recurrence."""
+    if normalization is not None and normalization == "rescaled":
+        if lambda_max is not None:
+            raise ValueError("This matrix is rescaled already, so 'lambda_max' must be None")
+        return entries, diagonal
+    if normalization is not None and normalization == "laplacian":
+        check_laplacian_sign(diagonal)
+        if lambda_max is None:
+            lambda_max = gershgorin_bound(edge_index, entries, diagonal, batch)
+    return rescaled_entries(edge_index, entries, diagonal, lambda_max, batch)
+
+
+def check_laplacian_sign(diagonal: Tensor) -> None:
+    if values_are_readable() and bool((diagonal < 0).any()):
+        node = first_true(diagonal < 0)
+        raise ValueError(
+            f"A Laplacian has no negative eigenvalue, but diagonal entry {node} is "
+            f"{float(diagonal.detach()[node])}. Negate one that has the other sign, as "
+            "get_mesh_laplacian's does, or pass normalization='rescaled' if it is rescaled"
+        )
+
+
+def gershgorin_bound(
+    edge_index: Tensor, entries: Tensor, diagonal: Tensor, batch: OptTensor
+) -> Tensor:
+    """Return each graph's largest absolute row sum, which no eigenvalue exceeds."""
+    sums = diagonal.abs() + degree(edge_index[1], entries.abs(), diagonal.size(0))
+    num_graphs = 1
+    if batch is not None:
+        num_graphs = count_graphs(batch, diagonal.size(0))
+        check_device(batch, edge_index, "batch")
+        batch = batch.long()
+    return _largest_entry(edge_index[0, :0], entries[:0], sums, batch, num_graphs)
 
 
 def with_loops(edge_index: Tensor, num_nodes: int) -> Tensor:

@@ -10,10 +10,11 @@ from torch_geometric.typing import OptTensor
 from pyg_spectral._checks import count_graphs
 from pyg_spectral._modes import is_eager
 from pyg_spectral.graph.normalization import (
+    AS_GIVEN,
     adjacency_entries,
+    chebyshev_entries,
     degree,
     laplacian_entries,
-    rescaled_entries,
 )
 
 Size = tuple[int, int]  # sources and targets
@@ -82,12 +83,15 @@ def _rescaled(
     batch: OptTensor = None,
 ) -> Tensor:
     entries, diagonal = laplacian_entries(edges, weight, size[0], normalization)
-    if is_eager() and normalization and lambda_max is None and not (entries > 0).any():
+    is_normalized = normalization is not None and normalization not in AS_GIVEN
+    if is_eager() and is_normalized and lambda_max is None and not (entries > 0).any():
         # The bound is 2 for every graph, so L - I is what lies off the diagonal.
         if batch is not None:
             count_graphs(batch, size[0])
         return entries
-    entries, diagonal = rescaled_entries(edges, entries, diagonal, lambda_max, batch)
+    entries, diagonal = chebyshev_entries(
+        edges, entries, diagonal, normalization, lambda_max, batch
+    )
     if is_eager() and not diagonal.requires_grad and not diagonal.any():
         return entries
     return torch.cat([entries, diagonal])

@@ -9,7 +9,7 @@ from torch import Tensor
 from pyg_spectral._checks import check_count
 from pyg_spectral._modes import at_least_float32, working_dtype
 from pyg_spectral.graph import Graph, host, recipes
-from pyg_spectral.graph.normalization import DEFAULT_NORMALIZATION, check_normalization
+from pyg_spectral.graph.normalization import AS_GIVEN, DEFAULT_NORMALIZATION, check_normalization
 from pyg_spectral.ops.eigenbasis import chebyshev_values
 from pyg_spectral.ops.lookup import operator_for
 from pyg_spectral.ops.recurrence import MAX_TERMS, polynomial_terms
@@ -32,7 +32,7 @@ def chebyshev_basis(
                 [ 0., -1.],
                 [ 1.,  0.]])
     """
-    check_normalization(normalization)
+    check_normalization(normalization, AS_GIVEN)
     graph, K = operator_for(x, edge_index, edge_weight), check_count(K, "K", 1, MAX_TERMS)
     bound = None if lambda_max is None else torch.as_tensor(lambda_max, dtype=working_dtype(x))
     matrix = graph.matrix(recipes.rescaled_laplacian(normalization), working_dtype(x), bound, batch)

@@ -10,7 +10,13 @@ from torch_geometric.typing import OptTensor
 from pyg_spectral._checks import first_true
 from pyg_spectral._modes import at_least_float32, working_dtype
 from pyg_spectral.graph import Graph, GraphOperator, SparseMatrix, recipes
-from pyg_spectral.graph.normalization import DEFAULT_NORMALIZATION, check_normalization, degree
+from pyg_spectral.graph.normalization import (
+    AS_GIVEN,
+    DEFAULT_NORMALIZATION,
+    check_normalization,
+    degree,
+    gershgorin_bound,
+)
 from pyg_spectral.ops.lookup import operator_for
 from pyg_spectral.ops.recurrence import polynomial_sum, polynomial_terms, recur
 from pyg_spectral.ops.series import chebyshev_series
@@ -41,10 +47,12 @@ def spectral_filter(
             returns `[R, E]` gains, gives `[R, ..., N, F]` from one pass.
         K: Chebyshev terms. By default at least 30, and enough to come within 0.1% of each
             response's largest gain. Where 2,000 are too few, as for a jump, K must be given.
-        edge_weight: Weights of at least 0.
-        normalization: As for `ChebConv`.
+        edge_weight: Weights of at least 0, or the entries of a symmetric matrix as given.
+        normalization: As for `ChebConv`. Of a `"rescaled"` matrix, `response` gets the eigenvalues
+            from before the rescaling, from 0 to `lambda_max`.
         lambda_max: No less than the largest eigenvalue. By default 2, or without normalisation
-            twice the largest degree. The tighter one of `utils.lambda_max` needs fewer terms.
+            twice the largest degree, or for a `"laplacian"` its largest absolute row sum. The
+            tighter one of `utils.lambda_max` needs fewer terms.
         jackson: Damp the ripples around a jump in the response, at the price of a softer edge.
 
     Example:
@@ -109,7 +117,7 @@ def _prepare(
     lambda_max: float | Tensor | None,
 ) -> tuple[GraphOperator, float]:
     """Return a graph whose eigenvalues are real, and lie from 0 to the returned bound."""
-    check_normalization(normalization)
+    check_normalization(normalization, AS_GIVEN)
     graph = operator_for(x, edge_index, weight)
     if not isinstance(graph, GraphOperator):
         raise RuntimeError(
@@ -126,6 +134,16 @@ def _prepare(
 
 
 def _safe_bound(graph: GraphOperator, normalization: str | None) -> float:
+    if normalization == "rescaled":
+        return 2.0
+    if normalization == "laplacian":
+        given = graph.matrix(recipes.laplacian(normalization), torch.float64)
+        parts = given.values.detach().split([graph.num_edges, graph.num_nodes])
+        return (
+            given.remember("bound", lambda: float(gershgorin_bound(graph.edge_list, *parts, None)))
+            or 2.0
+        )
+
     def largest_degree() -> float:
         weight = graph.weights().detach()
         if graph.num_edges == 0:
@@ -143,15 +161,17 @@ def _rescaled(
     graph: GraphOperator, dtype: torch.dtype, normalization: str | None, bound: float, K: int
 ) -> SparseMatrix:
     """Return `2 L / bound - I`, if K Chebyshev terms of it stay bounded."""
-    lambda_max = torch.tensor(bound, dtype=dtype)
-    if bound < _safe_bound(graph, normalization):
-        symmetric = graph.matrix(
-            recipes.rescaled_laplacian(normalization and "sym"), dtype, lambda_max
-        )
-        count = max(K, _PROBE_TERMS)
+    lambda_max = None if normalization == "rescaled" else torch.tensor(bound, dtype=dtype)
+    if normalization in AS_GIVEN or bound < _safe_bound(graph, normalization):
+        recipe = recipes.rescaled_laplacian("sym" if normalization == "rw" else normalization)
+        symmetric, count = graph.matrix(recipe, dtype, lambda_max), max(K, _PROBE_TERMS)
         if symmetric.remember(("explodes", count), lambda: _explodes(symmetric, count)):
+            if normalization == "rescaled":
+                raise ValueError("This matrix is not rescaled: it has eigenvalues beyond [-1, 1]")
+            doubt = ", or the matrix has a negative one" if normalization == "laplacian" else ""
             raise ValueError(
-                f"'lambda_max' is {bound}, below the largest eigenvalue; see utils.lambda_max"
+                f"'lambda_max' is {bound}, below the largest eigenvalue{doubt}; "
+                "see utils.lambda_max"
             )
     return graph.matrix(recipes.rescaled_laplacian(normalization), dtype, lambda_max)
 

@@ -1,13 +1,19 @@
 """The Laplacian's eigenvectors, and filtering in that basis."""
 
+import numpy as np
+import torch
 from torch import Tensor
 from torch_geometric.typing import OptTensor
 
 from pyg_spectral._checks import check_channels, check_count, check_signal
 from pyg_spectral.graph import Graph, GraphOperator
-from pyg_spectral.graph.normalization import DEFAULT_NORMALIZATION, check_symmetric_normalization
+from pyg_spectral.graph.normalization import (
+    DEFAULT_NORMALIZATION,
+    check_symmetric_normalization,
+    degree,
+)
 from pyg_spectral.ops.eigenbasis import filter_in_basis
-from pyg_spectral.spectral.eigen import MAX_DENSE_NODES, lowest_eigenpairs
+from pyg_spectral.spectral.eigen import Eigenpairs, check_basis_size, lowest_eigenpairs
 from pyg_spectral.spectral.laplacian import host_laplacian
 
 
@@ -21,33 +27,42 @@ def fourier_basis(
     """Return an undirected graph's ascending `[k]` eigenvalues and `[N, k]` eigenvectors.
 
     Without `k`, all N come from a dense solver, which is refused above 10,000 nodes. With it, the
-    lowest come from a sparse one. Both work in float64, and no gradient reaches the weights. Each
-    vector's largest entry is positive.
+    lowest come from an iteration that finds repeated eigenvalues too, or raises a `RuntimeError`.
+    Its residuals `|L v - lambda v|` are at most 2e-6 times L's largest diagonal entry, or 2e-11
+    for float64 weights. No gradient reaches the weights. Each vector's largest entry is positive.
+    `normalization` is `"sym"`, `None`, or `"laplacian"` for a matrix that is L already.
 
     Example:
         >>> fourier_basis(torch.tensor([[0, 1, 1, 2], [1, 0, 2, 1]]), normalization=None)[0][1:]
         tensor([1., 3.])
     """
-    check_symmetric_normalization(normalization)
+    check_symmetric_normalization(normalization, also=("laplacian",))
     graph = GraphOperator(edge_index, edge_weight, num_nodes)
     count = graph.num_nodes if k is None else check_count(k, "k", 1, graph.num_nodes)
-    if graph.num_nodes > MAX_DENSE_NODES and count > min(
-        graph.num_nodes // 10, 10**9 // graph.num_nodes
-    ):
-        raise ValueError(
-            f"{count:,} eigenvectors of {graph.num_nodes:,} nodes are too many: a dense "
-            f"decomposition stops at {MAX_DENSE_NODES:,} nodes. Ask for a few of the lowest ('k', "
-            "or a layer's 'num_frequencies'), or use a polynomial filter such as ChebConv"
-        )
+    check_basis_size(count, graph.num_nodes)
     graph.check_undirected("A Fourier basis")
-    laplacian, like = host_laplacian(graph, normalization), graph.weights().detach()
-    signed = bool((like < 0).any())
-    values, vectors = lowest_eigenpairs((laplacian + laplacian.T) / 2, count, signed)
-    if not signed:  # Such a Laplacian has no negative eigenvalue, so these are rounded zeros.
-        values = values.masked_fill(values < 1e-15 * laplacian.diagonal().max(initial=0), 0)
-    if count > 0:
-        vectors *= vectors.gather(0, vectors.abs().argmax(0, keepdim=True)).sign()
+    values, vectors = map(torch.from_numpy, laplacian_eigenpairs(graph, normalization, count))
+    like = graph.weights().detach()
     return values.to(like), vectors.to(like).contiguous()
+
+
+def laplacian_eigenpairs(graph: GraphOperator, normalization: str | None, k: int) -> Eigenpairs:
+    """Return `fourier_basis` of a checked graph, on the host."""
+    laplacian, weight, null = host_laplacian(graph, normalization), graph.weights().detach(), None
+    if graph.own_weight(None) is not None:  # They may differ both ways by rounding.
+        laplacian = (laplacian + laplacian.T) / 2
+    if normalization != "laplacian" and not (weight < 0).any():
+        null = np.ones(graph.num_nodes)
+        if normalization == "sym":
+            (source, target), weight = graph.edge_list.cpu(), weight.cpu().double()
+            null = degree(source, weight * (source != target), graph.num_nodes).sqrt().numpy()
+    values, vectors = lowest_eigenpairs(laplacian, k, null, graph.weights().dtype)
+    if null is not None:  # Such a Laplacian has no negative eigenvalue, so these are rounded zeros.
+        values[values < 1e-15 * laplacian.diagonal().max(initial=0)] = 0
+    if k > 0:
+        lowest, highest = torch.from_numpy(vectors).aminmax(dim=0)
+        vectors *= np.where(highest >= -lowest, 1, -1).astype(vectors.dtype)
+    return values, vectors
 
 
 def fourier_transform(x: Tensor, eigenvectors: Tensor) -> Tensor:

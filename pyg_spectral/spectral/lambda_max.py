@@ -34,7 +34,8 @@ def lambda_max(
     """Return the largest eigenvalue of the Laplacian that `ChebConv` uses, rounded up.
 
     The result is repeatable and has no gradient. It is a scalar, or with `batch` one value per
-    graph. For directed graphs and negative weights it is the largest modulus.
+    graph. For directed graphs and negative weights it is the largest modulus. With
+    `normalization="laplacian"`, the graph's entries are the Laplacian's own.
 
     Example:
         >>> path = torch.tensor([[0, 1, 1, 2], [1, 0, 2, 1]])
@@ -53,15 +54,17 @@ def largest_eigenvalue(
     to_real: Callable,
 ) -> Tensor:
     """`lambda_max`, where `to_real` makes a real number of the eigenvalue of largest modulus."""
-    check_normalization(normalization)
+    check_normalization(normalization, also=("laplacian",))
     if num_nodes is None and isinstance(batch, Tensor):
         num_nodes = batch.numel()
     graph = GraphOperator(edge_index, edge_weight, num_nodes)
     edges, weight = graph.pattern.edge_index.cpu(), graph.weights().detach().cpu()
-    signed = bool((weight < 0).any())
+    signed = normalization != "laplacian" and bool((weight < 0).any())
     if normalization == "rw" and not signed:
         normalization = "sym"  # the same eigenvalues, and symmetric on an undirected graph
     laplacian = host_laplacian(graph, normalization)
+    if normalization == "laplacian" and host.is_symmetric(laplacian, tolerance=1e-5):
+        laplacian = (laplacian + laplacian.T) / 2  # Rounding would send it to the slower solver.
 
     def largest(block: csr_array) -> float:
         return float(abs(to_real(_largest(block, normalization, signed))))
@@ -93,7 +96,7 @@ def _largest(laplacian: csr_array, normalization: str | None, signed: bool) -> c
     if laplacian.nnz == 0:
         return 0.0
     ceiling = float(abs(laplacian).sum(axis=1).max())  # Gershgorin's circles
-    if normalization is not None and not signed:
+    if normalization == "sym" and not signed:
         ceiling = min(ceiling, 2.0)
     symmetric = not signed and host.is_symmetric(laplacian, tolerance=1e-14)
     if num_nodes <= _DENSE_NODES:

@@ -8,8 +8,8 @@ from torch_geometric.typing import OptTensor
 from pyg_spectral.graph import Graph, GraphOperator, host
 from pyg_spectral.graph.normalization import (
     DEFAULT_NORMALIZATION,
+    check_laplacian_sign,
     check_normalization,
-    degree,
     laplacian_entries,
     loops_last,
     rescaled_entries,
@@ -51,10 +51,9 @@ def rescale_laplacian(
     """
     graph = GraphOperator(edge_index, edge_weight, num_nodes)
     edges, weight = graph.edges()[0], graph.weights()
-    is_loop = edges[0] == edges[1]
-    diagonal = degree(edges[0], weight.masked_fill(~is_loop, 0), graph.num_nodes)
+    entries, diagonal = laplacian_entries(edges, weight, graph.num_nodes, "laplacian")
     bound = None if lambda_max is None else torch.as_tensor(lambda_max, dtype=weight.dtype)
-    rescaled = rescaled_entries(edges, weight.masked_fill(is_loop, 0), diagonal, bound, batch)
+    rescaled = rescaled_entries(edges, entries, diagonal, bound, batch)
     return loops_last(edges, *rescaled)
 
 
@@ -62,5 +61,7 @@ def host_laplacian(graph: GraphOperator, normalization: str | None) -> csr_array
     """Return the Laplacian in float64, for SciPy's solvers."""
     edges, weight = graph.pattern.edge_index.cpu(), graph.weights().detach().cpu().double()
     entries, diagonal = laplacian_entries(edges, weight, graph.num_nodes, normalization)
+    if normalization == "laplacian":
+        check_laplacian_sign(diagonal)
     matrix = host.to_scipy(edges, entries, graph.num_nodes)
     return matrix + diags_array(diagonal.numpy()) if graph.num_nodes else matrix

@@ -6,10 +6,12 @@ from typing import Any
 
 import numpy as np
 from torch import Tensor
-from torch_geometric.data import Data
+from torch_geometric.data import Batch, Data
 from torch_geometric.transforms import BaseTransform
 
+from pyg_spectral._compat import record_slices
 from pyg_spectral.coarsening import CoarsenedData
+from pyg_spectral.graph import GraphOperator
 
 
 class Transform(BaseTransform):
@@ -54,6 +56,16 @@ def graph_of(data: Data, transform: BaseTransform) -> Any:
         if key in data:
             return data[key]
     raise ValueError(f"{type(transform).__name__} needs 'edge_index' or 'adj_t' in the data")
+
+
+def operator_of(data: Data, transform: BaseTransform, edge_weight: Tensor | None) -> GraphOperator:
+    return GraphOperator(graph_of(data, transform), edge_weight, data.num_nodes)
+
+
+def record_node_attributes(data: Data, *names: str) -> None:
+    """Tell a batch that new attributes have a row for each node, so that it splits right."""
+    if isinstance(data, Batch) and "ptr" in data:
+        record_slices(data, **dict.fromkeys(names, (data.ptr.diff(), None)))
 
 
 def replace_edges(data: Data, graph: tuple[Tensor, Tensor], num_nodes: int) -> None:

@@ -7,10 +7,11 @@ from torch_geometric.typing import Adj, OptTensor
 from pyg_spectral._compat import explainer_mask
 from pyg_spectral._modes import at_least_float32, working_dtype
 from pyg_spectral.graph.normalization import (
+    AS_GIVEN,
+    chebyshev_entries,
     check_normalization,
     laplacian_entries,
     loops_last,
-    rescaled_entries,
     weights_or_ones,
 )
 from pyg_spectral.nn.base import KernelMessagePassing
@@ -22,7 +23,7 @@ class LaplacianConv(KernelMessagePassing):
 
     def __init__(self, normalization: str | None, loop_weight: int = 0, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        check_normalization(normalization)
+        check_normalization(normalization, AS_GIVEN)
         self.normalization, self._loop_weight = normalization, loop_weight
 
     def _propagated_terms(
@@ -41,7 +42,9 @@ class LaplacianConv(KernelMessagePassing):
         entries, diagonal = laplacian_entries(
             edges, weight, num_nodes, self.normalization, float(self._loop_weight)
         )
-        entries, diagonal = rescaled_entries(edges, entries, diagonal, lambda_max, batch)
+        entries, diagonal = chebyshev_entries(
+            edges, entries, diagonal, self.normalization, lambda_max, batch
+        )
         edges, norm = loops_last(edges, entries, diagonal)
         x = at_least_float32(x)
         if not torch.jit.is_scripting():

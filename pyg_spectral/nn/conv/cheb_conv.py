@@ -31,7 +31,9 @@ class ChebConv(LaplacianConv, conv.ChebConv):
         out_channels: Output width.
         K: Number of terms; the filter reaches K - 1 hops.
         normalization: `"sym"` for `I - D^-1/2 A D^-1/2`, `"rw"` for `I - D^-1 A`, `None` for
-            `D - A`.
+            `D - A`. Two more take the graph's entries as given, its diagonal included:
+            `"laplacian"` if they are L, such as a cotangent Laplacian, and `"rescaled"` if they
+            are `2 L / lambda_max - I`. A sparse matrix M is then applied as `M @ x`.
         bias: Whether to learn a bias.
         eigenbasis: Whether many signals may be filtered in the eigenbasis of a small undirected
             graph that K - 1 hops span. Turning it off is faster if that graph keeps changing.
@@ -43,7 +45,8 @@ class ChebConv(LaplacianConv, conv.ChebConv):
         - edge_weight: `[E]`, optional
         - batch: `[N]`, optional
         - lambda_max: a number, or one for each graph of `batch`. By default, twice the largest
-          entry of each graph's L, which is 2 for a normalised one.
+          entry of each graph's L, which is 2 for a normalised one. For an L as given, its
+          largest absolute row sum.
         - output: `[..., N, out_channels]`
 
     Example:
