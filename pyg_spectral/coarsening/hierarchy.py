@@ -1,11 +1,13 @@
 """A graph at several resolutions."""
 
 from collections.abc import Callable, Mapping, Sequence
+from numbers import Integral
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch_geometric.utils import coalesce, remove_self_loops
 
 from pyg_spectral import kernels
 from pyg_spectral._checks import (
@@ -14,9 +16,11 @@ from pyg_spectral._checks import (
     check_integers,
     check_range,
     first_true,
+    inferred_count,
 )
-from pyg_spectral._modes import outside_inference_mode
+from pyg_spectral._modes import at_least_float32, outside_inference_mode
 from pyg_spectral.coarsening.levels import Levels
+from pyg_spectral.graph import Graph, GraphOperator
 from pyg_spectral.graph.formats import check_format, read_edges
 from pyg_spectral.graph.normalization import weights_or_ones
 
@@ -25,10 +29,11 @@ _MAX_TREE_SIZE = 1 << 28
 
 
 class Hierarchy(Levels, torch.nn.Module):
-    """The graphs of levels 0 to `levels`, and the clusters that join them. `coarsen` makes one.
+    """The graphs of levels 0 to `levels`, and the clusters that join them.
 
-    It is a module so that a model which holds it moves it with `.to()` and stores it in its
-    `state_dict`. Loading a state replaces the whole hierarchy, whatever its sizes.
+    `coarsen` and `from_clusters` make one. It is a module so that a model which holds it moves it
+    with `.to()` and stores it in its `state_dict`. Loading a state replaces the whole hierarchy,
+    whatever its sizes.
 
     Args:
         graphs: `(edge_index, edge_weight)` for each level.
@@ -44,6 +49,61 @@ class Hierarchy(Levels, torch.nn.Module):
     ) -> None:
         super().__init__()
         self._fill(graphs, clusters, sizes)
+
+    @classmethod
+    def from_clusters(
+        cls,
+        clusters: Sequence[Tensor | int],
+        edge_index: "Graph | None" = None,
+        edge_weight: Tensor | None = None,
+        num_nodes: int | None = None,
+        graphs: "Sequence[Graph | tuple[Tensor, Tensor | None]] | None" = None,
+    ) -> "Hierarchy":
+        """Build a hierarchy from your own clusters, which may have any number of nodes.
+
+        Args:
+            clusters: For each level but the last, each node's parent, numbered from 0. A number n
+                joins every n consecutive nodes, as 4 does for HEALPix's nested order.
+            edge_index: The finest graph. A coarser edge sums the weights between two clusters.
+            edge_weight: Its weights.
+            num_nodes: The finest level's node count, if nothing else tells it.
+            graphs: In place of `edge_index`, each level's own graph or Laplacian: a sparse matrix,
+                an `edge_index`, or that with its weights. With neither, no level has edges.
+
+        Example:
+            >>> Hierarchy.from_clusters([4, torch.tensor([0, 0, 0, 1])], num_nodes=16)
+            Hierarchy(sizes=[16, 4, 2])
+        """
+        if not isinstance(clusters, Sequence):
+            raise TypeError("'clusters' must be a list, with one entry for each coarsening step")
+        check_count(len(clusters), "the number of levels", most=MAX_LEVELS)
+        if graphs is not None and not (edge_index is None and edge_weight is None):
+            raise ValueError("Pass the finest graph as 'edge_index', or all as 'graphs', not both")
+        if graphs is not None and len(graphs) != len(clusters) + 1:
+            raise ValueError(
+                f"{len(clusters)} steps need {len(clusters) + 1} graphs (got {len(graphs)})"
+            )
+        if num_nodes is None and clusters and not isinstance(clusters[0], Integral):
+            num_nodes = len(clusters[0])
+        if graphs is None and edge_index is None:
+            if num_nodes is None:
+                raise ValueError("Without a graph, 'num_nodes' must say how many nodes there are")
+            device = next((c.device for c in clusters if isinstance(c, Tensor)), None)
+            edge_index = torch.empty(2, 0, dtype=torch.long, device=device)
+        given = [(edge_index, edge_weight)] if graphs is None else graphs
+        pairs: list[Any] = [g if isinstance(g, tuple | list) else (g, None) for g in given]
+        finest = GraphOperator(pairs[0][0], pairs[0][1], num_nodes)
+        sizes, parents, levels = [finest.num_nodes], [], [finest.edges()]
+        for level, cluster in enumerate(clusters):
+            parents.append(_parents(cluster, level, sizes[-1]).to(finest.device))
+            sizes.append(inferred_count(parents[-1], "clusters"))
+            _largest_cluster(parents[-1], level, *sizes[-2:])
+            if graphs is None:
+                levels.append(_contracted(*levels[-1], parents[-1], sizes[-1]))
+            else:
+                edges, weight = pairs[level + 1]
+                levels.append(GraphOperator(edges, weight, sizes[-1]).edges())
+        return cls(levels, parents, sizes)
 
     def _fill(
         self,
@@ -62,7 +122,7 @@ class Hierarchy(Levels, torch.nn.Module):
                 f"{len(totals)} sizes need as many graphs and one cluster vector fewer "
                 f"(got {len(graphs)} and {len(clusters)})"
             )
-        state, fan_in = {}, []
+        state, children = {}, []
         for level, graph in enumerate(graphs):
             check_format(*graph)
             edge_index, weight = read_edges(*graph)
@@ -72,12 +132,12 @@ class Hierarchy(Levels, torch.nn.Module):
             state[f"edge_index_{level}"], state[f"edge_weight_{level}"] = edge_index, weight
         for level, cluster in enumerate(clusters):
             largest = _largest_cluster(cluster, level, totals[level], totals[level + 1])
-            fan_in.append(1 << max(largest - 1, 1).bit_length())
+            children.append(max(largest, 2))
             state[f"cluster_{level}"] = cluster.long()
             if len(table) > 1:
                 _check_graphs(cluster, level, table.to(cluster.device))
         state["level_sizes"] = table.to(edge_index.device)
-        self._sizes, self._fan_in, self._prepared = totals, fan_in, {}
+        self._sizes, self._children, self._prepared = totals, children, {}
         for name in self._tensors():
             delattr(self, name)
         with outside_inference_mode():
@@ -175,6 +235,27 @@ class Hierarchy(Levels, torch.nn.Module):
 
     def extra_repr(self) -> str:
         return f"sizes={self._sizes}"
+
+
+def _parents(cluster: Any, level: int, num_nodes: int) -> Tensor:
+    if not isinstance(cluster, Integral):
+        check_integers(cluster := torch.as_tensor(cluster), f"cluster of level {level}")
+        return cluster.long()
+    if num_nodes % (children := check_count(int(cluster), "a cluster's size", least=1)):
+        raise ValueError(f"Level {level}'s {num_nodes} nodes do not fall into groups of {children}")
+    return torch.arange(num_nodes) // children
+
+
+def _contracted(
+    edge_index: Tensor, weight: Tensor | None, cluster: Tensor, size: int
+) -> tuple[Tensor, Tensor]:
+    """Sum the weights between different clusters."""
+    weight = (
+        torch.ones_like(edge_index[0], dtype=torch.get_default_dtype())
+        if weight is None
+        else weight
+    )
+    return coalesce(*remove_self_loops(cluster[edge_index], at_least_float32(weight)), size)
 
 
 def _is_unwatched(tensor: Tensor) -> bool:

@@ -18,7 +18,7 @@ class Levels:
 
     level_sizes: Tensor
     _sizes: list[int]
-    _fan_in: list[int]  # each level's largest cluster, rounded up to a power of two from 2
+    _children: list[int]  # each level's largest cluster, and at least 2
     _prepared: dict[Hashable, Any]
 
     @property
@@ -30,6 +30,11 @@ class Levels:
     def levels(self) -> int:
         """The number of coarsening steps."""
         return len(self._sizes) - 1
+
+    @property
+    def _fan_in(self) -> list[int]:
+        """Each level's largest cluster, rounded up to a power of two."""
+        return [1 << (children - 1).bit_length() for children in self._children]
 
     def graph(self, level: int) -> tuple[Tensor, Tensor]:
         """Return a level's `(edge_index, edge_weight)`. Level 0 is the caller's graph."""
@@ -51,16 +56,21 @@ class Levels:
         tensor = getattr(self, name)
         return tensor if tensor is None or kernels.is_on_host(tensor) else tensor.clone()
 
-    def level_after(self, level: int, size: int, upward: bool = True) -> int:
+    def level_after(self, level: int, size: int | None, upward: bool = True) -> int:
         """Return the level that pooling by `size` leads to, or unpooling if not `upward`."""
         level = check_count(level, "level", most=self.levels)
-        ahead = self._fan_in[level:] if upward else self._fan_in[:level][::-1]
-        sizes = [1]
-        for fan_in in ahead:
-            sizes.append(sizes[-1] * fan_in)
-        if size in sizes:
-            return level + sizes.index(size) * (1 if upward else -1)
-        if size < sizes[-1]:
+        direction = 1 if upward else -1
+        if size is None:
+            if not 0 <= level + direction <= self.levels:
+                raise ValueError(f"Level {level} is the {'coarsest' if upward else 'finest'} one")
+            return level + direction
+        for counts in (self._fan_in, self._children):
+            ahead, sizes = counts[level:] if upward else counts[:level][::-1], [1]
+            for count in ahead:
+                sizes.append(sizes[-1] * count)
+            if size in sizes:
+                return level + sizes.index(size) * direction
+        if size < sizes[-1] or size % sizes[-1] or (size // sizes[-1]).bit_count() > 1:
             raise ValueError(
                 f"From level {level}, this hierarchy's clusters have up to {sizes[1:]} nodes; "
                 f"pass one of these as 'size' (got {size})"
@@ -124,7 +134,7 @@ class TracedLevels(Levels):
             assert_async(
                 (counts <= 2).all(), "To compile with clusters of over two nodes, pass a Hierarchy"
             )
-        self._fan_in = [2] * len(clusters)
+        self._children = [2] * len(clusters)
         coarsest = int(sizes[:, -1].sum())
         assume(coarsest >= 1)
         self._sizes = [*(cluster.size(0) for cluster in clusters), coarsest]

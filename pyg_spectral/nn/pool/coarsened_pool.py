@@ -12,8 +12,8 @@ from pyg_spectral._compat import is_transformed
 from pyg_spectral._modes import at_least_float32, working_dtype
 from pyg_spectral.coarsening import CoarsenedData, Hierarchy
 from pyg_spectral.coarsening.data import graph_attributes
-from pyg_spectral.graph import recipes
-from pyg_spectral.nn.pool.base import HierarchyLayer, as_hierarchy
+from pyg_spectral.graph import Graph, recipes
+from pyg_spectral.nn.pool.base import HierarchyLayer, as_hierarchy, is_sampling_matrix
 from pyg_spectral.ops.pooling import cluster_max
 from pyg_spectral.ops.product import multiply
 
@@ -26,9 +26,13 @@ class CoarsenedPool(HierarchyLayer):
     batch in place of the signal, it returns the coarse graph: `x` pooled, `pos` averaged, edge
     weights summed, graph-level attributes such as `y` kept, and the remaining levels attached.
 
+    In place of the hierarchy it takes a sparse down-sampling matrix, as in
+    `CoMA <https://arxiv.org/abs/1807.10267>`_, and returns `matrix @ x`. That is
+    `[nodes after, nodes before]`, in any sparse format or as a `GraphOperator`.
+
     Args:
-        size: The largest number of nodes in a cluster; a power of two.
-        reduce: `"max"`, `"mean"` or `"sum"`.
+        size: The largest number of nodes in a cluster, or `None` to go up one level.
+        reduce: `"max"`, `"mean"` or `"sum"`. By default the maximum, or a matrix's weighted sum.
         **kwargs: Arguments of `MessagePassing`.
 
     Shapes:
@@ -44,16 +48,26 @@ class CoarsenedPool(HierarchyLayer):
 
     _kernel_aggregations = (MaxAggregation, MeanAggregation, SumAggregation)
 
-    def __init__(self, size: int = 2, reduce: str = "max", **kwargs: Any) -> None:
-        if reduce not in ("max", "mean", "sum"):
+    _has_chosen_reduction = False
+
+    def __init__(self, size: int | None = 2, reduce: str | None = None, **kwargs: Any) -> None:
+        if reduce not in (None, "max", "mean", "sum"):
             raise ValueError(f"'reduce' must be 'max', 'mean' or 'sum' (got {reduce!r})")
-        super().__init__(size, **{"aggr": reduce, **kwargs})
+        super().__init__(size, **{"aggr": reduce or "max", **kwargs})
+        self._has_chosen_reduction = reduce is not None or "aggr" in kwargs
 
     def forward(
-        self, x: Tensor | Data, hierarchy: Hierarchy | CoarsenedData | None = None, level: int = 0
+        self,
+        x: Tensor | Data,
+        hierarchy: "Hierarchy | CoarsenedData | Graph | None" = None,
+        level: int = 0,
     ) -> Tensor | CoarsenedData:
         if isinstance(x, Data):
             return self._pool_graph(x, as_hierarchy(x if hierarchy is None else hierarchy), level)
+        if is_sampling_matrix(hierarchy):
+            if self._has_chosen_reduction and not isinstance(self.aggr_module, SumAggregation):
+                raise ValueError(f"A matrix pools by its weighted sum, not by {self.aggr!r}")
+            return self._resample(x, hierarchy)
         hierarchy = as_hierarchy(hierarchy)
         level, coarse = hierarchy.checked_level(level), hierarchy.level_after(level, self.size)
         self._check_nodes(x, hierarchy, level)

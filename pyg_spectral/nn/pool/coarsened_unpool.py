@@ -4,13 +4,16 @@ from torch import Tensor
 
 from pyg_spectral._modes import at_least_float32, working_dtype
 from pyg_spectral.coarsening import CoarsenedData, Hierarchy
-from pyg_spectral.graph import recipes
-from pyg_spectral.nn.pool.base import HierarchyLayer, as_hierarchy
+from pyg_spectral.graph import Graph, recipes
+from pyg_spectral.nn.pool.base import HierarchyLayer, as_hierarchy, is_sampling_matrix
 from pyg_spectral.ops.product import multiply
 
 
 class CoarsenedUnpool(HierarchyLayer):
     """Copies each cluster's features to its nodes, down from `level`.
+
+    In place of the hierarchy it takes a sparse up-sampling matrix, `[nodes after, nodes before]`,
+    and returns `matrix @ x`.
 
     Args:
         size: That of the `CoarsenedPool` to undo.
@@ -27,10 +30,16 @@ class CoarsenedUnpool(HierarchyLayer):
         tensor([5., 5., 7.])
     """
 
-    def __init__(self, size: int = 2, **kwargs: Any) -> None:
+    def __init__(self, size: int | None = 2, **kwargs: Any) -> None:
         super().__init__(size, **kwargs)
 
-    def forward(self, x: Tensor, hierarchy: Hierarchy | CoarsenedData, level: int) -> Tensor:
+    def forward(
+        self, x: Tensor, hierarchy: "Hierarchy | CoarsenedData | Graph", level: int | None = None
+    ) -> Tensor:
+        if is_sampling_matrix(hierarchy):
+            return self._resample(x, hierarchy)
+        if level is None:
+            raise TypeError("With a hierarchy, 'level' must say which level 'x' lies on")
         hierarchy = as_hierarchy(hierarchy)
         level = hierarchy.checked_level(level)
         fine = hierarchy.level_after(level, self.size, upward=False)
