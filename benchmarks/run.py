@@ -15,6 +15,7 @@ from benchmarks import (
     cheb_conv,
     chebnet,
     compiled,
+    encodings,
     filters,
     graphs,
     lightgcn_conv,
@@ -30,6 +31,7 @@ RACES = {
     **graphs.RACES,
     **recommend.RACES,
     **filters.RACES,
+    **encodings.RACES,
     **compiled.RACES,
 }
 

@@ -23,6 +23,16 @@ PAIRS = torch.tensor([[0, 0, 1], [0, 1, 1]])
         *((path, "LightGCN", (5, 4, 2)) for path in ("nn", "nn.models", "nn.models.lightgcn")),
         ("transforms", "LaplacianLambdaMax", ()),
         ("transforms.laplacian_lambda_max", "LaplacianLambdaMax", ("sym", True)),
+        *(
+            (path, name, args)
+            for module, name, args in [
+                ("sign", "SIGN", (3,)),
+                ("feature_propagation", "FeaturePropagation", (PAIRS > 0, 5)),
+                ("add_positional_encoding", "AddRandomWalkPE", (4, None)),
+                ("add_positional_encoding", "AddLaplacianEigenvectorPE", (4, "pe", True)),
+            ]
+            for path in ("transforms", f"transforms.{module}")
+        ),
     ],
 )
 def test_import_path_repr_and_type(module, name, args):

@@ -47,6 +47,8 @@ def folder(tmp_path, monkeypatch):
         ("unet.py", r"before, 0\.[0-2]"),
         ("graph_classification.py", r"test accuracy ([6-9]\d|100)"),
         ("pictures.py", None),
+        ("mesh_autoencoder.py --steps 3", r"0\.1\d+ for the template, 0\.\d+ decoded"),
+        ("sphere_unet.py --steps 25", r"union: 0\.[5-9]"),
         ("gowalla.py --root . --epochs 2", r"fast, 2 epochs.*NDCG@20 (0\.[89]|1\.0)"),
         ("gowalla_from_layers.py .", r"epoch 5: Recall@20 0\.\d*[1-9]"),
         ("your_own_csv.py train.txt --sep ' ' --save model.pt", r"For 0:(\n  \('\d+', \S+\)){5}"),
@@ -66,6 +68,8 @@ def test_example(folder, command, expected, monkeypatch, capsys):
         assert matplotlib.image.imread("plots.png").std() > 0.05  # no blank canvas
     else:
         assert re.search(expected, capsys.readouterr().out)
+    if "--steps" in command:
+        assert matplotlib.image.imread(sys.argv[0].replace(".py", ".png")).std() > 0.05
 
 
 def test_node_classification():

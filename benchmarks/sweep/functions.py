@@ -1,7 +1,9 @@
 """Transforms, functions and fixed-graph layers at three sizes, against their nearest rivals."""
 
 import tempfile
+import timeit
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -9,11 +11,12 @@ import torch
 import torch_geometric.transforms as pyg_transforms
 from scipy.sparse import csr_array
 from scipy.sparse.linalg import eigsh
+from scipy.spatial import KDTree
 from torch import Tensor
 from torch_geometric import utils as pyg
 from torch_geometric.data import Data
 
-from benchmarks import chebnet, graphs, inputs
+from benchmarks import chebnet, encodings, graphs, inputs
 from benchmarks.harness import Race, Work, assert_close, forward_backward
 from benchmarks.sweep.conditions import undirected
 from benchmarks.sweep.layers import Function
@@ -37,18 +40,38 @@ def _laplacian(nodes: int, shape: str = "power law") -> tuple[Tensor, csr_array]
     return edges, csr_array((values.numpy(), tuple(index.numpy())))
 
 
+def _fastest(*candidates: Work) -> Work:
+    """Return the quickest of some ways to do the same work, since a user would find it."""
+    return min(candidates, key=lambda work: min(timeit.repeat(work, number=1, repeat=2)))
+
+
 def knn(nodes: int, width: int, metric: str = "euclidean") -> Race | None:
     from sklearn.neighbors import kneighbors_graph
 
     if width > 3 and nodes > 20_000:
         return None
-    data, transform = Data(pos=torch.randn(nodes, width)), transforms.GaussianKNN(8, metric)
+    pos, transform = torch.randn(nodes, width), transforms.GaussianKNN(8, metric)
+
+    def points() -> np.ndarray:  # Both search far faster by Euclidean distance.
+        return (torch.nn.functional.normalize(pos) if metric == "cosine" else pos).numpy()
+
+    def by_tree(workers: int) -> csr_array:
+        lengths, nearest = KDTree(x := points()).query(x, range(2, 10), workers=workers)
+        return csr_array((lengths.ravel(), nearest.ravel(), 8 * np.arange(nodes + 1)), (nodes,) * 2)
+
+    searches = [partial(by_tree, 1), partial(by_tree, -1)]
+    search = (
+        _fastest(*searches)
+        if width <= 10
+        else lambda: kneighbors_graph(points(), 8, mode="distance")
+    )
 
     def theirs() -> int:
-        graph = kneighbors_graph(data.pos.numpy(), 8, mode="distance", metric=metric, n_jobs=-1)
+        graph = search()
         return graph.maximum(graph.T).nnz
 
-    return _race(lambda: transform(data).num_edges, "scikit-learn", theirs, _same_size(1e-3))
+    rival = "SciPy's k-d tree" if width <= 10 else "scikit-learn"
+    return _race(lambda: transform(Data(pos=pos)).num_edges, rival, theirs, _same_size(1e-3))
 
 
 def batched_knn(nodes: int) -> Race:
@@ -127,28 +150,42 @@ def rewiring(nodes: int) -> Race:
     return _race(lambda: ours(data).num_edges, "PyG", theirs, _same_size(0.2))
 
 
-def eigenvectors(nodes: int) -> Race | None:
-    if nodes > 20_000:
-        return None
-    edges, matrix = _laplacian(nodes)
+def eigenvectors(nodes: int, shape: str) -> Race:
+    edges = encodings.graph(shape, nodes)
+
+    def theirs(**options: object) -> list[Tensor]:
+        laplacian = pyg.to_scipy_sparse_matrix(*pyg.get_laplacian(edges, None, "sym")).tocsr()
+        if nodes < 100:
+            return [torch.from_numpy(np.linalg.eigh(laplacian.toarray())[0][:17])]
+        return [torch.from_numpy(np.sort(eigsh(laplacian, 17, **options)[0]))]
+
+    def agree(ours: list[Tensor], theirs: list[Tensor]) -> None:
+        torch.testing.assert_close(ours, theirs, rtol=0, atol=1e-5)  # ARPACK works in float32.
+
+    # Shift-invert is far the faster on flat and thin graphs, and hopeless on the others.
+    options = {"sigma": -1e-6} if shape in ("grid", "chain") else {"which": "SA"}
+    rival = "ARPACK, shift-invert" if "sigma" in options else "ARPACK"
     return _race(
-        lambda: [utils.fourier_basis(edges, k=8)[0]],
-        "SciPy",
-        lambda: [torch.tensor(np.sort(eigsh(matrix, 8, which="SA")[0])).float()],
+        lambda: [utils.fourier_basis(edges, k=17)[0]], rival, partial(theirs, **options), agree
     )
 
 
 def chebyshev_basis(nodes: int) -> Race:
     (edges, matrix), x = _laplacian(nodes), torch.randn(nodes, 7, dtype=torch.float64)
     matrix.setdiag(0)
+    arrays = map(torch.from_numpy, (matrix.indptr, matrix.indices, matrix.data))
+    on_torch = torch.sparse_csr_tensor(*arrays, size=matrix.shape)
 
-    def theirs() -> list[Tensor]:
-        terms = [x.numpy(), matrix @ x.numpy()]
+    def theirs(matrix: object, x: object, stack: Callable) -> list[Tensor]:
+        terms = [x, matrix @ x]
         while len(terms) < 10:
             terms.append(2 * (matrix @ terms[-1]) - terms[-2])
-        return [torch.from_numpy(np.stack(terms))]
+        return [torch.as_tensor(stack(terms))]
 
-    return _race(lambda: [utils.chebyshev_basis(x, edges, 10)], "SciPy", theirs)
+    rival = _fastest(
+        partial(theirs, matrix, x.numpy(), np.stack), partial(theirs, on_torch, x, torch.stack)
+    )
+    return _race(lambda: [utils.chebyshev_basis(x, edges, 10)], "SciPy or torch CSR", rival)
 
 
 def lanczos(nodes: int) -> Race:
@@ -264,14 +301,16 @@ def reading(nodes: int) -> Race:
     rows = (f"u{user},i{item}\n" for user, item in _pairs(nodes).t().tolist())
     Path(folder.name, "a.csv").write_text("user_id,item_id\n" + "".join(rows))
 
-    def theirs() -> int:
-        table = pd.read_csv(Path(folder.name, "a.csv"), dtype=str).drop_duplicates()
+    def theirs(engine: str) -> int:
+        table = pd.read_csv(Path(folder.name, "a.csv"), engine=engine).drop_duplicates()
         return np.stack([pd.factorize(table[name], sort=True)[0] for name in table]).shape[1]
 
     def ours() -> int:
         return len(recommend.read_interactions(Path(folder.name, "a.csv")))
 
-    return _race(ours, "pandas", theirs, _same_size(0))
+    return _race(
+        ours, "pandas", _fastest(partial(theirs, "c"), partial(theirs, "pyarrow")), _same_size(0)
+    )
 
 
 SIZES = (30, 2000, 20_000, 200_000)
@@ -288,7 +327,10 @@ FUNCTIONS = {
     "laplacian": laplacian,
     "normalized_cut": normalized_cut,
     "ReplaceRandomEdges": rewiring,
-    "fourier_basis": eigenvectors,
+    **{
+        f"fourier_basis-{s}": partial(eigenvectors, shape=s)
+        for s in ("cloud", "power law", "grid", "chain")
+    },
     "chebyshev_basis": chebyshev_basis,
     "lanczos_basis": lanczos,
     **{f"spectral_filter-{w}": lambda n, w=w: heat(n, w) for w in (1, 48)},

@@ -84,7 +84,7 @@ class Hierarchy(Levels, torch.nn.Module):
                 f"{len(clusters)} steps need {len(clusters) + 1} graphs (got {len(graphs)})"
             )
         if num_nodes is None and clusters and not isinstance(clusters[0], Integral):
-            num_nodes = len(clusters[0])
+            num_nodes = torch.as_tensor(clusters[0]).numel()
         if graphs is None and edge_index is None:
             if num_nodes is None:
                 raise ValueError("Without a graph, 'num_nodes' must say how many nodes there are")
@@ -99,7 +99,7 @@ class Hierarchy(Levels, torch.nn.Module):
             sizes.append(inferred_count(parents[-1], "clusters"))
             _largest_cluster(parents[-1], level, *sizes[-2:])
             if graphs is None:
-                levels.append(_contracted(*levels[-1], parents[-1], sizes[-1]))
+                levels.append(_contracted(levels[-1][0], levels[-1][1], parents[-1], sizes[-1]))
             else:
                 edges, weight = pairs[level + 1]
                 levels.append(GraphOperator(edges, weight, sizes[-1]).edges())
@@ -250,11 +250,7 @@ def _contracted(
     edge_index: Tensor, weight: Tensor | None, cluster: Tensor, size: int
 ) -> tuple[Tensor, Tensor]:
     """Sum the weights between different clusters."""
-    weight = (
-        torch.ones_like(edge_index[0], dtype=torch.get_default_dtype())
-        if weight is None
-        else weight
-    )
+    weight = weights_or_ones(edge_index, None, torch.float32) if weight is None else weight
     return coalesce(*remove_self_loops(cluster[edge_index], at_least_float32(weight)), size)
 
 

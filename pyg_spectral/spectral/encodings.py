@@ -60,8 +60,8 @@ def laplacian_eigenvectors(graph: GraphOperator, k: int, ptr: np.ndarray) -> Ten
     for index in np.flatnonzero(~is_solved):
         (start, stop), part = ptr[index : index + 2].tolist(), graph
         if len(is_solved) > 1:
-            own = slice(offsets[start], offsets[stop])
-            own = own if order is None else order[own]
+            entries = slice(offsets[start], offsets[stop])
+            own = entries if order is None else order[entries]
             part = GraphOperator(edges[:, own] - start, weight[own], stop - start)
         out[start:stop, : stop - start] = _eigenvectors(part, min(k, stop - start))
     return torch.from_numpy(out).to(graph.device)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -138,11 +139,9 @@ def _safe_bound(graph: GraphOperator, normalization: str | None) -> float:
         return 2.0
     if normalization == "laplacian":
         given = graph.matrix(recipes.laplacian(normalization), torch.float64)
-        parts = given.values.detach().split([graph.num_edges, graph.num_nodes])
-        return (
-            given.remember("bound", lambda: float(gershgorin_bound(graph.edge_list, *parts, None)))
-            or 2.0
-        )
+        entries, diagonal = given.values.detach().split([graph.num_edges, graph.num_nodes])
+        bound = partial(gershgorin_bound, graph.edge_list, entries, diagonal, None)
+        return float(given.remember("bound", bound)) or 2.0
 
     def largest_degree() -> float:
         weight = graph.weights().detach()

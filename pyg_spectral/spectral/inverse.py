@@ -8,7 +8,7 @@ from torch import Tensor
 
 from pyg_spectral.kernels.cpu.cholesky import count_fill, factor_rows, substitute
 
-_CHUNK = 2e8  # multiply-adds between two chances for Ctrl-C
+_CHUNK = 1 << 28  # multiply-adds between two chances for Ctrl-C
 
 
 def inverse_of(matrix: csr_array, shift: float, max_fill: int) -> Callable[[Tensor], None] | None:
@@ -23,7 +23,8 @@ def inverse_of(matrix: csr_array, shift: float, max_fill: int) -> Callable[[Tens
         return None
     starts, fill = counts.cumsum() - counts, counts.sum()
     factors = starts, starts.copy(), np.empty(fill, np.int32), np.empty(fill), np.empty(size)
-    arrays, rows = (matrix.indptr, matrix.indices, matrix.data), int(_CHUNK / counts.max() ** 2) + 1
+    arrays = matrix.indptr, matrix.indices, matrix.data
+    rows = _CHUNK // int(counts.max(initial=1)) ** 2 + 1
     for first in range(0, size, rows):
         factor_rows(arrays, shift, parent, factors, first, min(first + rows, size))
 

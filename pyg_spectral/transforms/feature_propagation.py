@@ -3,14 +3,13 @@ from torch import Tensor
 from torch_geometric import transforms
 from torch_geometric.data import Data
 
-from pyg_spectral._checks import check_count
+from pyg_spectral._checks import all_finite, check_count
 from pyg_spectral._modes import at_least_float32, needs_grad
 from pyg_spectral.coarsening.data import weights_of
 from pyg_spectral.graph import GraphOperator, host
 from pyg_spectral.kernels.cpu.walks import repeated_entries
-from pyg_spectral.ops.product import multiply
 from pyg_spectral.transforms.base import check_data, operator_of
-from pyg_spectral.transforms.hops import features_of, hop_matrix
+from pyg_spectral.transforms.hops import features_of, hop_of
 
 
 class FeaturePropagation(transforms.FeaturePropagation):
@@ -46,12 +45,17 @@ class FeaturePropagation(transforms.FeaturePropagation):
             )
         if "edge_index" in data and graph.own_weight(None) is None:
             graph = _without_repeats(graph)
-        matrix, missing = hop_matrix(graph, x), self.missing_mask.to(x.device).reshape(x.shape)
+        hop, missing = hop_of(graph, x), self.missing_mask.to(x.device).reshape(x.shape)
         out = known = at_least_float32(x).masked_fill(missing, 0)
-        is_recorded = needs_grad(known, matrix.values)
+        # Multiplying by the mask is several times faster than selecting, but would spread a NaN.
+        is_recorded = needs_grad(x, graph.own_weight(None))
+        factors = missing.to(known.dtype) if all_finite(known) and not is_recorded else None
         for _ in range(self.num_iterations):
-            out = multiply(matrix, out)
-            out = torch.where(missing, out, known, out=None if is_recorded else out)
+            out = hop(out)
+            if factors is None:
+                out = torch.where(missing, out, known)
+            else:
+                torch.addcmul(known, out, factors, out=out)
         data.x = out.to(x.dtype).reshape(data.x.shape)
         return data
 

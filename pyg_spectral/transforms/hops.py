@@ -1,13 +1,17 @@
 """What the transforms that spread features share."""
 
+from collections.abc import Callable
+from functools import partial
+
 from torch import Tensor
 from torch_geometric.data import Data
 from torch_geometric.transforms import BaseTransform
 
 from pyg_spectral._checks import check_device, check_signal
-from pyg_spectral._modes import working_dtype
-from pyg_spectral.graph import GraphOperator, SparseMatrix
+from pyg_spectral._modes import needs_grad, working_dtype
+from pyg_spectral.graph import GraphOperator
 from pyg_spectral.graph.normalization import degree, inverse_root
+from pyg_spectral.ops.product import multiply
 
 
 def features_of(data: Data, transform: BaseTransform, graph: GraphOperator) -> Tensor:
@@ -22,13 +26,13 @@ def features_of(data: Data, transform: BaseTransform, graph: GraphOperator) -> T
     return x
 
 
-def hop_matrix(graph: GraphOperator, x: Tensor) -> SparseMatrix:
-    """Return `D^-1/2 A D^-1/2` in the precision of `x`.
+def hop_of(graph: GraphOperator, x: Tensor) -> Callable[[Tensor], Tensor]:
+    """Return the product with `D^-1/2 A D^-1/2`, in the precision of `x`.
 
     Unlike a layer's recipe it takes weights that are normalised already, as PyG's transforms do.
     """
     (source, target), weight = graph.edge_list.unbind(), graph.weights(working_dtype(x))
     scale = inverse_root(degree(target, weight, graph.num_nodes))
-    return graph.matrix_of(
-        scale.index_select(0, source) * weight * scale.index_select(0, target), 1
-    )
+    entries = scale.index_select(0, source) * weight * scale.index_select(0, target)
+    matrix = graph.matrix_of(entries, axis=1)
+    return partial(multiply, matrix) if needs_grad(x, weight) else matrix.step

@@ -3,10 +3,9 @@ from torch_geometric.data import Data
 
 from pyg_spectral._checks import check_count
 from pyg_spectral._modes import at_least_float32
-from pyg_spectral.ops.product import multiply
 from pyg_spectral.ops.recurrence import MAX_TERMS
 from pyg_spectral.transforms.base import operator_of, record_node_attributes
-from pyg_spectral.transforms.hops import features_of, hop_matrix
+from pyg_spectral.transforms.hops import features_of, hop_of
 
 
 class SIGN(transforms.SIGN):
@@ -29,9 +28,9 @@ class SIGN(transforms.SIGN):
     def forward(self, data: Data) -> Data:
         graph = operator_of(data, self, getattr(data, "edge_weight", None))
         x, names = features_of(data, self, graph), [f"x{i + 1}" for i in range(self.K)]
-        matrix, hop = hop_matrix(graph, x), at_least_float32(x)
+        hop, out, is_vector = hop_of(graph, x), at_least_float32(x), data.x.dim() == 1
         for name in names:
-            hop = multiply(matrix, hop)
-            data[name] = hop.to(x.dtype).view(data.x.shape)
+            out = hop(out)
+            data[name] = (out.squeeze(1) if is_vector else out).to(x.dtype)
         record_node_attributes(data, *names)
         return data

@@ -127,7 +127,7 @@ def test_explainer_masks_pass_pooling_by():
 @pytest.mark.parametrize(
     ("call", "error", "message"),
     [
-        (lambda: CoarsenedPool(3), ValueError, "power of two"),
+        (lambda: CoarsenedPool(0), ValueError, "'size' must be from 1"),
         (lambda: CoarsenedPool(2, "min"), ValueError, "reduce"),
         (lambda: CoarsenedPool(4)(torch.ones(3, 1), PAIR), ValueError, "needs 2 levels"),
         (lambda: CoarsenedPool()(torch.ones(3, 1), PAIR, -1), ValueError, "level"),
