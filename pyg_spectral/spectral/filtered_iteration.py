@@ -7,7 +7,7 @@ chains, the graph is usually thin, and the matrix's inverse is the filter.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -26,6 +26,7 @@ from pyg_spectral.spectral.inverse import inverse_of
 _MAX_PRODUCTS = 200_000
 _MAX_ROUNDS, _ROUNDS_IN_FLOAT32 = 500, 30
 _MAX_FILL = 200  # entries of a Cholesky factor for each node, if it has over 2^24 in all
+_SHIFT = 1e-14  # makes a singular matrix invertible
 _LANES = 16  # The kernels are fastest at multiples of this width.
 # Residuals, as shares of the spectrum's extent,
 # and of the gap to the eigenvalues beyond the block.
@@ -79,27 +80,23 @@ def iterate(
             block = block.double()
             continue
         converged = int(np.argmax(ritz.residuals > reachable))
-        needed = math.log(4 * worst / reachable) / _rate(ritz.values[k - 1], ritz.values[-1])
+        wanted = ritz.values[k - 1]
+        needed = math.log(4 * worst / reachable) / _rate(wanted, ritz.values[-1])
         # A factor pays if some twenty solves with it cost less than the polynomial.
         fill = min(int(min(needed, 4 * products) * matrix.nnz / 100), _MAX_FILL * size + (1 << 24))
         if solve is None and ritz.values[-1] < 1e-3 and fill > max(2 * tried_fill, size):
-            solve, tried_fill = inverse_of(unit, 1e-14, fill), fill
+            solve, tried_fill = inverse_of(unit, _SHIFT, fill), fill
         if solve is None:
             lowest = max(ritz.values[converged] - ritz.residuals[converged], 0) if products else 0
             longest = _RANGE[block.dtype] / _rate(lowest, ritz.values[-1])
             degree = math.ceil(max(min(needed, longest, 4 * degree, _MAX_PRODUCTS / 4), 4))
             # If one eigenvalue fills the block's upper end, the filter must start above it.
-            cut = min(max(ritz.values[-1], ritz.values[k - 1] + degree**-2.0), 0.9)
+            cut = max(ritz.values[-1], wanted + (1 - wanted) / degree**2)
             _filter(prepared[block.dtype], block, converged, degree, ritz.values[0], cut)
             products += degree
         else:
             block = block.double()
-            for _ in range(3):
-                solve(block)
-                if null is not None:  # The inverse magnifies this vector by 1e14.
-                    first = torch.from_numpy(null / np.linalg.norm(null)).unsqueeze(1)
-                    _remove(block, first)
-                    block[:, :1] = first
+            _invert(solve, block, ritz.values, null)
     raise RuntimeError(
         f"The {k} lowest eigenvectors of a component of {size:,} nodes did not converge: after "
         f"{products:,} sparse products a residual is {worst * (high - low):.1e}, above "
@@ -117,7 +114,7 @@ def _noise(prepared: dict[torch.dtype, SparseMatrix], probe: Tensor) -> dict[tor
 
 def _rate(value: float, cut: float) -> float:
     """Return by how much each degree of the filter raises the logarithm of an eigenvalue's gain."""
-    return math.acosh(1 + max(2 * (cut - value) / (1 - min(cut, 0.9)), 1e-15))
+    return math.acosh(1 + max(2 * (cut - value) / max(1 - cut, _SHIFT), 1e-15))
 
 
 def _filter(
@@ -135,7 +132,22 @@ def _filter(
     for k, term in enumerate(recur([step] * degree, block[:, skipped:])):
         if converged and k > 0 and (k % period == 0 or (k + 1) % period == 0):
             _remove(term, done)
+    for _ in range(2):  # Rounding leaves high frequencies, which weigh most in a residual.
+        term = matrix.step(term, -1, [(1, term)])
     block[:, converged:] = term[:, converged - skipped :]
+
+
+def _invert(
+    solve: Callable[[Tensor], None], block: Tensor, values: np.ndarray, null: np.ndarray | None
+) -> None:
+    """Apply the inverse up to three times, unless the lowest vector would drown the highest."""
+    first = None if null is None else torch.from_numpy(null / np.linalg.norm(null)).unsqueeze(1)
+    lowest, highest = abs(values[[0 if first is None else 1, -1]]) + _SHIFT
+    for _ in range(int(np.clip(_RANGE[block.dtype] / math.log(1 + highest / lowest), 1, 3))):
+        solve(block)
+        if first is not None:
+            _remove(block, first)
+            block[:, :1] = first
 
 
 def _remove(block: Tensor, orthonormal: Tensor) -> None:

@@ -64,11 +64,18 @@ def test_tiny_eigenvalues_keep_their_digits():
     assert_close((vectors * waves).sum(0).abs(), torch.ones(5).double(), rtol=0, atol=1e-5)
 
 
-def test_negative_weights():
-    edges, weight = to_undirected(*messy_graph(400, 1500))
-    laplacian = dense_laplacian(dense(edges, weight - 0.5, 400), None)
-    values, vectors = fourier_basis(edges, weight - 0.5, None, 400, k=6)
-    assert_close(values, torch.linalg.eigvalsh(laplacian)[:6])
+@pytest.mark.parametrize(
+    ("shape", "changed", "value"), [("random", 400, -0.5), ("random", 1, -500), ("chain", 3, 1e-13)]
+)
+def test_negative_weights_and_weak_links(shape, changed, value):
+    edges = shaped(shape, 900)
+    edges = edges[:, edges[0] < edges[1]]
+    weight = torch.ones(edges.size(1)).double()
+    weight[torch.randperm(len(weight))[:changed]] = value
+    edges, weight = to_undirected(edges, weight)
+    laplacian = dense_laplacian(dense(edges, weight, 900), None)
+    values, vectors = fourier_basis(edges, weight, None, 900, k=8)
+    assert_close(values, torch.linalg.eigvalsh(laplacian)[:8])
     assert_close(laplacian @ vectors, vectors * values)
 
 

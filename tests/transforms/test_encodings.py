@@ -123,7 +123,7 @@ def test_a_directed_graph_that_does_not_converge_says_why(monkeypatch):
     ],
 )
 def test_each_graph_of_a_batch_gets_its_own(transform, key):
-    parts = [as_data(*to_undirected(*messy_graph(n, 3 * n)), n) for n in (9, 2, 170, 1, 30)]
+    parts = [as_data(*to_undirected(*messy_graph(n, 3 * n)), n) for n in (9, 2, 270, 1, 30)]
     parts[2:2] = [as_data(*messy_graph(), 12), as_data(NO_EDGES, torch.ones(0), 0)]
     batch = Batch.from_data_list(parts)
     torch.manual_seed(0)

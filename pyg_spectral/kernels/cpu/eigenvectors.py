@@ -13,7 +13,7 @@ from numba import prange, uint64
 
 from pyg_spectral.kernels.cpu.runtime import Array, kernel, launch, threaded_kernel
 
-_SMALL = 150  # nodes; above this, LAPACK's blocked code catches up
+_SMALL = 256  # nodes; above this, the sparse solver catches up
 _vectorised = partial(kernel, fastmath={"reassoc", "contract"})
 
 
