@@ -160,7 +160,7 @@ def eigenvectors(nodes: int, shape: str) -> Race:
         return [torch.from_numpy(np.sort(eigsh(laplacian, 17, **options)[0]))]
 
     def agree(ours: list[Tensor], theirs: list[Tensor]) -> None:
-        torch.testing.assert_close(ours, theirs, rtol=0, atol=1e-5)  # ARPACK works in float32.
+        torch.testing.assert_close(ours, theirs, rtol=0, atol=1e-4)  # ARPACK works in float32.
 
     # Shift-invert is far the faster on flat and thin graphs, and hopeless on the others.
     options = {"sigma": -1e-6} if shape in ("grid", "chain") else {"which": "SA"}

@@ -7,6 +7,7 @@ chains, the graph is usually thin, and the matrix's inverse is the filter.
 """
 
 import math
+from collections import deque
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -20,11 +21,12 @@ from pyg_spectral.graph import SparseMatrix, host
 from pyg_spectral.graph.pattern import Pattern
 from pyg_spectral.kernels import Addend
 from pyg_spectral.ops.dense import matmul
-from pyg_spectral.ops.recurrence import recur
+from pyg_spectral.ops.recurrence import recur, step_by
 from pyg_spectral.spectral.inverse import inverse_of
 
 _MAX_PRODUCTS = 200_000
 _MAX_ROUNDS, _ROUNDS_IN_FLOAT32 = 500, 30
+_MAX_SOLVES = 50  # in a round
 _MAX_FILL = 200  # entries of a Cholesky factor for each node, if it has over 2^24 in all
 _SHIFT = 1e-14  # makes a singular matrix invertible
 _LANES = 16  # The kernels are fastest at multiples of this width.
@@ -57,13 +59,14 @@ def iterate(
     prepared = {kind: SparseMatrix(pattern, values.to(kind), axis=0) for kind in _RANGE}
     width = min(_LANES * math.ceil(max(1.5 * k, k + 5) / _LANES), size)
     block = torch.empty(size, width, dtype=torch.float32, device="cpu")
-    block.uniform_(-1, 1, generator=torch.Generator().manual_seed(0))
+    random = torch.Generator().manual_seed(0)
+    block.uniform_(-1, 1, generator=random)
     if null is not None:
         block[:, 0] = torch.from_numpy(null / null.max())
     (absolute, relative), noise = _TOLERANCES[dtype], _noise(prepared, block[:, :1])
     solve, products, degree, tried_fill = None, 0, 8, 0
     for turn in range(_MAX_ROUNDS):
-        ritz = _rayleigh_ritz(prepared[block.dtype], block)
+        ritz = _rayleigh_ritz(prepared[block.dtype], block, random)
         block, worst = ritz.vectors, ritz.residuals[:k].max()
         if null is not None and block.dtype == torch.float32:  # That residual is rounding alone.
             noise[block.dtype] = max(noise[block.dtype], 1.5 * ritz.residuals[0])
@@ -84,7 +87,7 @@ def iterate(
         needed = math.log(4 * worst / reachable) / _rate(wanted, ritz.values[-1])
         # A factor pays if some twenty solves with it cost less than the polynomial.
         fill = min(int(min(needed, 4 * products) * matrix.nnz / 100), _MAX_FILL * size + (1 << 24))
-        if solve is None and ritz.values[-1] < 1e-3 and fill > max(2 * tried_fill, size):
+        if solve is None and ritz.values[-1] < 1e-2 and fill > max(2 * tried_fill, size):
             solve, tried_fill = inverse_of(unit, _SHIFT, fill), fill
         if solve is None:
             lowest = max(ritz.values[converged] - ritz.residuals[converged], 0) if products else 0
@@ -95,8 +98,7 @@ def iterate(
             _filter(prepared[block.dtype], block, converged, degree, ritz.values[0], cut)
             products += degree
         else:
-            block = block.double()
-            _invert(solve, block, ritz.values, null)
+            block = _invert(solve, ritz, null, k)
     raise RuntimeError(
         f"The {k} lowest eigenvectors of a component of {size:,} nodes did not converge: after "
         f"{products:,} sparse products a residual is {worst * (high - low):.1e}, above "
@@ -138,27 +140,39 @@ def _filter(
 
 
 def _invert(
-    solve: Callable[[Tensor], None], block: Tensor, values: np.ndarray, null: np.ndarray | None
-) -> None:
-    """Apply the inverse up to three times, unless the lowest vector would drown the highest."""
+    solve: Callable[[Tensor], None], ritz: _Ritz, null: np.ndarray | None, k: int
+) -> Tensor:
+    """Return the block after a Chebyshev filter of the inverse, and the inverse once more."""
     first = None if null is None else torch.from_numpy(null / np.linalg.norm(null)).unsqueeze(1)
-    lowest, highest = abs(values[[0 if first is None else 1, -1]]) + _SHIFT
-    for _ in range(int(np.clip(_RANGE[block.dtype] / math.log(1 + highest / lowest), 1, 3))):
-        solve(block)
-        if first is not None:
-            _remove(block, first)
-            block[:, :1] = first
+
+    def product(x: Tensor) -> Tensor:
+        solve(x := x.clone())
+        if first is not None:  # The inverse magnifies this vector by 1 / _SHIFT.
+            _remove(x, first)
+        return x
+
+    block, (wanted, cut) = ritz.vectors.double(), abs(ritz.values[[k - 1, -1]]) + _SHIFT
+    lowest = max((ritz.values - ritz.residuals)[0 if first is None else 1], 0) + _SHIFT
+    cut = max(cut, wanted * (1 + _MAX_SOLVES**-2))
+    longest = _RANGE[block.dtype] / math.acosh(2 * cut / min(lowest, wanted) - 1)
+    step = step_by(lambda x: product(x).mul_(2 * cut).sub_(x))
+    (term,) = deque(recur([step] * min(int(longest) - 1, _MAX_SOLVES), block), maxlen=1)
+    block = product(term)
+    if first is not None:
+        block[:, :1] = first
+    return block
 
 
 def _remove(block: Tensor, orthonormal: Tensor) -> None:
     block.addmm_(orthonormal, matmul(orthonormal.t(), block), alpha=-1)
 
 
-def _rayleigh_ritz(matrix: SparseMatrix, block: Tensor) -> _Ritz:
+def _rayleigh_ritz(matrix: SparseMatrix, block: Tensor, random: torch.Generator) -> _Ritz:
     """Return the best eigenpairs in the span of a block, with their residuals' norms."""
     image = kernels.empty(block.shape, block)
     while True:
-        gram = _inner(block, block)
+        if not (gram := _inner(block, block)).isfinite().all():
+            raise RuntimeError("The eigenvectors overflowed: the weights span too wide a range")
         scale = gram.diagonal().rsqrt()
         squares, rotation = torch.linalg.eigh(scale[:, None] * gram * scale)
         whitening = (
@@ -167,6 +181,8 @@ def _rayleigh_ritz(matrix: SparseMatrix, block: Tensor) -> _Ritz:
         if squares[0] > 1e-2 * squares[-1]:  # Whitening loses as many digits as this ratio has.
             break
         block = matmul(block, whitening.to(block.dtype).contiguous())
+        drowned = int((squares < torch.finfo(block.dtype).eps).sum())  # Those start anew.
+        block[:, :drowned].uniform_(-1, 1, generator=random)
     projected = whitening.t() @ _inner(block, matrix.step(block, out=image)) @ whitening
     values, rotation = torch.linalg.eigh((projected + projected.t()) / 2)
     vectors = matmul(block, (whitening @ rotation).to(block.dtype).contiguous())

@@ -29,7 +29,8 @@ def fourier_basis(
     Without `k`, all N come from a dense solver, which is refused above 10,000 nodes. With it, the
     lowest come from an iteration that finds repeated eigenvalues too, or raises a `RuntimeError`.
     Its residuals `|L v - lambda v|` are at most 2e-6 times L's largest diagonal entry, or 2e-11
-    for float64 weights. No gradient reaches the weights. Each vector's largest entry is positive.
+    for float64 weights (with negative weights or an L as given, times its largest absolute row
+    sum). No gradient reaches the weights. Each vector's largest entry is positive.
     `normalization` is `"sym"`, `None`, or `"laplacian"` for a matrix that is L already.
 
     Example:

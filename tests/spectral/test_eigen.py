@@ -79,6 +79,16 @@ def test_negative_weights_and_weak_links(shape, changed, value):
     assert_close(laplacian @ vectors, vectors * values)
 
 
+def test_vectors_that_near_zero_eigenvalues_drown_are_replaced():
+    edges = shaped("chain", 30_000)
+    weight = torch.where(edges.sum(0) % 14_001 == 0, 1e-12, 1)
+    lengths = 7001, 14_001, 8998
+    expected = sorted(1 - math.cos(j * math.pi / (n - 1)) for n in lengths for j in range(17))[:17]
+    assert_close(
+        fourier_basis(edges, weight, k=17)[0], torch.tensor(expected), rtol=1e-4, atol=1e-13
+    )
+
+
 def test_results_repeat_and_leave_torchs_generator_alone():
     edges, state = grid_graph(20)[0], torch.get_rng_state()
     with torch.autocast("cpu"), torch.inference_mode():

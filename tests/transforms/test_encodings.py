@@ -60,6 +60,13 @@ def test_random_walks_follow_the_formula_and_show_progress(monkeypatch, capsys):
     assert "random walks" in capsys.readouterr().err
 
 
+def test_random_walks_on_a_long_ring():
+    nodes = torch.arange(200_000)
+    data = Data(edge_index=to_undirected(torch.stack([nodes, nodes.roll(1)])), num_nodes=len(nodes))
+    expected = torch.tensor([0, 1 / 2, 0, 3 / 8]).expand(len(nodes), -1)
+    assert_close(T.AddRandomWalkPE(4)(data).random_walk_pe, expected)
+
+
 @given(graphs(), st.integers(0, 6), st.booleans())
 def test_eigenvectors_of_small_graphs(graph, k, hint):
     edges, weight = to_undirected(*graph)

@@ -83,7 +83,8 @@ def _diagonals(
     ball, place = np.empty(size + 1, np.int32), np.zeros(size, np.int32)
     ends = np.empty(length // 2 + 1, np.int64)
     memory = np.empty(2 * (size + 2) * WALKS, values.dtype)
-    signals = pointer(np.int64(memory.ctypes.data + 63) // 64 * 64, values)
+    memory = memory[-np.int64(memory.ctypes.data) % 64 // memory.itemsize :]  # a cache line's start
+    signals = pointer(np.int64(memory.ctypes.data), values)  # valid while `memory` is used below
     for first in range(part * WALKS, len(nodes), parts * WALKS):
         count = min(WALKS, len(nodes) - first)
         for lane in range(count):
@@ -100,7 +101,7 @@ def _diagonals(
         for row in range(2 * ends[-1]):
             store(signals, row * WALKS, zeros(signals, WALKS))
         for lane in range(count):
-            signals[(lane + 1) * WALKS + lane] = 1
+            memory[(lane + 1) * WALKS + lane] = 1
         for step in range(1, length + 1):
             for row in range(1, ends[min(step, length - step)]):
                 node, total = uint64(ball[row]), zeros(signals, WALKS)
@@ -109,7 +110,7 @@ def _diagonals(
                     total = add_scaled(signals, source, values[entry], total)
                 store(signals, new + row * WALKS, total)
             for lane in range(count):
-                out[ball[lane + 1], step - 1] = signals[new + (lane + 1) * WALKS + lane]
+                out[ball[lane + 1], step - 1] = memory[new + (lane + 1) * WALKS + lane]
             old, new = new, old
         for row in range(1, ends[-1]):
             place[ball[row]] = 0
