@@ -96,9 +96,7 @@ def one_graph(kind: str, shape: str, nodes: int, target: float) -> Race:
 
 def walks_on_cora(data: Path | None) -> Race:
     name, x, edges = inputs.cora(data)
-    race = _race("AddRandomWalkPE", name, [Data(x, edges)], 40)
-    race.memory_targets = {"PyG": 1}
-    return race
+    return _race("AddRandomWalkPE", name, [Data(x, edges)], 40)
 
 
 def data_set(kind: str, data: Path | None, batch_size: int = 0) -> Race:
@@ -111,7 +109,6 @@ _SHORT = {"walks": "AddRandomWalkPE", "eigenvectors": "AddLaplacianEigenvectorPE
 RACES = {
     "walks-cora": walks_on_cora,
     "walks-cloud": lambda _: one_graph("AddRandomWalkPE", "cloud", 5000, 40),
-    "walks-grid": lambda _: one_graph("AddRandomWalkPE", "grid", 20_000, 40),
     "eigenvectors-cloud": lambda _: one_graph("AddLaplacianEigenvectorPE", "cloud", 50_000, 2),
     "eigenvectors-hubs": lambda _: one_graph("AddLaplacianEigenvectorPE", "power law", 50_000, 2),
     "eigenvectors-grid": lambda _: one_graph("AddLaplacianEigenvectorPE", "grid", 50_000, 2),
