@@ -15,6 +15,7 @@ from benchmarks import (
     cheb_conv,
     chebnet,
     compiled,
+    encodings,
     filters,
     graphs,
     lightgcn_conv,
@@ -32,6 +33,7 @@ RACES = {
     **graphs.RACES,
     **recommend.RACES,
     **filters.RACES,
+    **encodings.RACES,
     **compiled.RACES,
 }
 
