@@ -127,7 +127,7 @@ def check_device(tensor: Tensor, edge_index: Tensor, name: str) -> None:
         raise ValueError(f"'{name}' is on {tensor.device}, but the graph is on {edge_index.device}")
 
 
-def check_signal(x: Tensor) -> None:
+def check_signal(x: Tensor, allows_sparse: bool = False) -> None:
     if not isinstance(x, Tensor):
         raise TypeError(
             "'x' must be one tensor. For a pair on a bipartite graph use LightGCNConv, or join "
@@ -137,7 +137,7 @@ def check_signal(x: Tensor) -> None:
         raise ValueError(f"'x' must have shape [..., N, F] (got {list(x.shape)})")
     if not (x.is_floating_point() or x.is_complex()):
         raise TypeError(f"'x' must hold floating-point numbers (got {x.dtype})")
-    if x.layout != torch.strided:
+    if x.layout != torch.strided and not (allows_sparse and x.dim() == 2):
         raise TypeError("'x' must be dense; call x.to_dense()")
 
 

@@ -10,7 +10,7 @@ from torch_geometric.data import Batch, Data
 from torch_geometric.nn.conv.gcn_conv import gcn_norm
 
 from pyg_spectral import GraphOperator, nn, responses, transforms, utils
-from tests.reference import FORMATS, P3, as_format, clustered, messy_graph
+from tests.reference import FORMATS, P3, as_format, clustered, messy_graph, with_gradients
 
 PAIRS = torch.tensor([[0, 0, 1], [0, 1, 1]])
 
@@ -171,3 +171,26 @@ def test_a_seed_gives_chebconv_pygs_weights():
         torch.manual_seed(0)
         states.append(package.ChebConv(3, 4, 3).state_dict())
     assert_close(*states)
+
+
+def test_a_subclasss_own_norm_is_used():
+    outs, x = [], torch.randn(12, 2)
+    for package in (nn, pyg.nn):
+
+        class Halved(package.ChebConv):
+            def __norm__(self, *args, **kwargs):
+                edges, norm = super().__norm__(*args, **kwargs)
+                return edges, norm / 2
+
+        torch.manual_seed(0)
+        outs.append(Halved(2, 2, 3)(x, messy_graph()[0]))
+    assert_close(*outs)
+
+
+@pytest.mark.parametrize("layout", [torch.sparse_coo, torch.sparse_csr])
+@pytest.mark.parametrize(("K", "fuse"), [(1, True), (3, True), (3, False)])
+def test_chebconv_takes_sparse_features(K, fuse, layout):
+    conv, graph = nn.ChebConv(5, 7, K).double(), messy_graph()
+    conv.fuse, x = fuse, torch.randn(12, 5).double() * (torch.rand(12, 5) < 0.3)
+    outs = (conv(features, *graph) for features in (x.to_sparse(layout=layout), x))
+    assert_close(*(with_gradients(out, *conv.parameters()) for out in outs))

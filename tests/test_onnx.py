@@ -89,3 +89,19 @@ def test_changing_inputs(dynamo, name, tmp_path):
     run = exported(model, inputs(12), tmp_path / "m.onnx", dynamo)
     for args in map(inputs, (12, 17)):
         assert_close(run(*args), model(*args), atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("shape", [(16, 3), (2, 16, 3)])
+def test_max_pooling_with_static_axes(dynamo, shape, tmp_path):
+    class Pooling(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.hierarchy, self.pool = coarsen(*grid_graph(4)), nn.CoarsenedPool(4)
+
+        def forward(self, x):
+            return self.pool(x, self.hierarchy)
+
+    model, x, path = Pooling().eval(), torch.randn(shape), tmp_path / "m.onnx"
+    torch.onnx.export(model, (-x,), path, input_names=["x"], dynamo=dynamo)
+    (out,) = onnxruntime.InferenceSession(path).run(None, {"x": x.numpy()})
+    assert_close(torch.from_numpy(out), model(x))

@@ -122,7 +122,7 @@ class Hierarchy(Levels, torch.nn.Module):
                 f"{len(totals)} sizes need as many graphs and one cluster vector fewer "
                 f"(got {len(graphs)} and {len(clusters)})"
             )
-        state, children = {}, []
+        state, children, differs = {}, [], []
         for level, graph in enumerate(graphs):
             check_format(*graph)
             edge_index, weight = read_edges(*graph)
@@ -136,13 +136,16 @@ class Hierarchy(Levels, torch.nn.Module):
             state[f"cluster_{level}"] = cluster.long()
             if len(table) > 1:
                 _check_graphs(cluster, level, table.to(cluster.device))
+                if largest > 2 and not _have_one_fan_in(cluster, table[:, level + 1]):
+                    differs.append(level)
         state["level_sizes"] = table.to(edge_index.device)
         self._sizes, self._children, self._prepared = totals, children, {}
+        self._mixed_levels = tuple(differs)
         for name in self._tensors():
             delattr(self, name)
         with outside_inference_mode():
             for name, tensor in state.items():
-                needs_copy = tensor.is_inference() or _is_unwatched(tensor)
+                needs_copy = tensor.is_inference() or _edits_go_unnoticed(tensor)
                 self.register_buffer(name, tensor.clone() if needs_copy else tensor)
 
     def _tensors(self) -> dict[str, Tensor]:
@@ -254,7 +257,7 @@ def _contracted(
     return coalesce(*remove_self_loops(cluster[edge_index], at_least_float32(weight)), size)
 
 
-def _is_unwatched(tensor: Tensor) -> bool:
+def _edits_go_unnoticed(tensor: Tensor) -> bool:
     """Tell whether an edit by the caller could go unnoticed; see `Levels.prepared`."""
     return not (kernels.is_on_host(tensor) or tensor.requires_grad)
 
@@ -278,6 +281,12 @@ def _largest_cluster(cluster: Tensor, level: int, num_nodes: int, num_clusters: 
     if not counts.all():
         raise ValueError(f"Node {first_true(counts == 0)} of level {level + 1} has no child")
     return int(counts.max()) if num_clusters else 0
+
+
+def _have_one_fan_in(cluster: Tensor, num_clusters: Tensor) -> bool:
+    """Tell whether the largest clusters of a batch's graphs round up to one power of two."""
+    parts = cluster.bincount().cpu().split(num_clusters.tolist())
+    return len({max(int(part.max()) - 1, 1).bit_length() for part in parts if len(part)}) == 1
 
 
 def _check_graphs(cluster: Tensor, level: int, sizes: Tensor) -> None:

@@ -19,6 +19,7 @@ class Levels:
     level_sizes: Tensor
     _sizes: list[int]
     _children: list[int]  # each level's largest cluster, and at least 2
+    _mixed_levels: tuple[int, ...] = ()  # where a batch's graphs differ in that
     _prepared: dict[Hashable, Any]
 
     @property
@@ -69,7 +70,13 @@ class Levels:
             for count in ahead:
                 sizes.append(sizes[-1] * count)
             if size in sizes:
-                return level + sizes.index(size) * direction
+                end = level + sizes.index(size) * direction
+                if any(min(level, end) <= mixed < max(level, end) for mixed in self._mixed_levels):
+                    raise ValueError(
+                        f"This batch's graphs have clusters of different sizes, so size={size} "
+                        "means other levels for each; pass size=None to go one level"
+                    )
+                return end
         if size < sizes[-1] or size % sizes[-1] or (size // sizes[-1]).bit_count() > 1:
             raise ValueError(
                 f"From level {level}, this hierarchy's clusters have up to {sizes[1:]} nodes; "

@@ -22,7 +22,7 @@ class SparseMatrix:
         self._remembered: dict[Hashable, Any] = {}
 
     @property
-    def is_stepwise(self) -> bool:
+    def needs_autograd(self) -> bool:
         """Whether autograd must see each product, since the values need gradients."""
         return self.values.requires_grad and torch.is_grad_enabled()
 

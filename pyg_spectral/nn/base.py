@@ -47,7 +47,7 @@ class SignalLayer:
     # `ChebNet` sets this on its own layers, which pass node-major signals on without a copy.
     _keeps_layout = False
 
-    def _laid_out(self, out: Tensor) -> Tensor:
+    def _contiguous_output(self, out: Tensor) -> Tensor:
         return out if self._keeps_layout else out.contiguous()
 
 

@@ -70,7 +70,7 @@ def _eigenbasis_pays(matrix: Matrix, x: Tensor, K: int, outs: int, ins: int) -> 
         K > 1
         and eigenbasis + _DECOMPOSITION_COST * nodes**3 < recurrence
         and nodes * ins * outs <= _MAX_RESPONSE
-        and not matrix.is_stepwise
+        and not matrix.needs_autograd
         and x.dtype == working_dtype(x)  # Half types would round every node into every other.
         and not torch.is_autocast_enabled(x.device.type)
     )

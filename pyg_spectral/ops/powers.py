@@ -25,7 +25,7 @@ def power_sum(
     The last hop is taken only for those rows, and the backward pass's first hop only from them.
     `x` comes back so that a penalty on its rows adds no `[N, C]` gradient.
     """
-    if len(coefficients) == 1 or matrix.is_stepwise or needs_grad(coefficients):
+    if len(coefficients) == 1 or matrix.needs_autograd or needs_grad(coefficients):
         return _AtRows.run(matrix, x, coefficients, rows)  # Autograd follows each hop.
     coefficients = coefficients.to(working_dtype(x), copy=True)  # The backward pass keeps them.
     if rows is None:
@@ -65,7 +65,7 @@ class _AtRows(Primitive):
             steps
             and rows is not None
             and isinstance(matrix, SparseMatrix)
-            and not matrix.is_stepwise
+            and not matrix.needs_autograd
         ):
             last = step_of(matrix.select(rows))
             steps[-1], whole_powers = lambda x, *_: last(x, 1, (), None), len(steps)

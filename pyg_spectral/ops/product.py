@@ -63,7 +63,7 @@ def multiply(matrix: Matrix, x: Tensor) -> Tensor:
     """Return `matrix @ x` for a `[..., N, C]` signal of the matrix's precision, or bfloat16."""
     if isinstance(matrix, TorchMatrix):
         return matrix.multiply(x)
-    values = matrix.values if matrix.is_stepwise else None
+    values = matrix.values if matrix.needs_autograd else None
     return on_blocks(partial(_Product.apply, matrix, values), x)
 
 

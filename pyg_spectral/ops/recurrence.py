@@ -100,12 +100,12 @@ def polynomial_terms(
 
 def polynomial_sum(matrix: Matrix, terms: Tensor, powers: bool = False) -> Tensor:
     """Map `[..., N, K, C]` to `sum_k t_k(matrix) @ terms[..., k, :]`."""
-    total = _Sum.run if matrix.is_stepwise else _Sum.apply
+    total = _Sum.run if matrix.needs_autograd else _Sum.apply
     return on_blocks(lambda blocks: total(matrix, blocks, powers), terms, node_dim=-3)
 
 
 def _terms_of_blocks(matrix: Matrix, K: int, by_term: bool, powers: bool, x: Tensor) -> Tensor:
-    if matrix.is_stepwise:
+    if matrix.needs_autograd:
         return torch.stack(list(recur([step_of(matrix)] * (K - 1), x, powers)), dim=-2)
     terms = _Terms.apply(matrix, x, K, by_term, powers)
     return terms.movedim(0, -2) if by_term else terms

@@ -21,7 +21,7 @@ def chebyshev_series(matrix: Matrix, x: Tensor, coefficients: Tensor) -> Tensor:
         own, width = coefficients, blocks.size(-1)
         if own.dim() == 2 and width > own.size(1):  # Signals were folded into channels.
             own = own.repeat(1, width // own.size(1))
-        return (_Series.run if matrix.is_stepwise else _Series.apply)(matrix, blocks, own)
+        return (_Series.run if matrix.needs_autograd else _Series.apply)(matrix, blocks, own)
 
     return on_blocks(apply, x)
 
@@ -41,7 +41,7 @@ class _Series(Primitive):
 
     @staticmethod
     def run(matrix: Matrix, x: Tensor, coefficients: Tensor) -> Tensor:
-        terms = multiples(x, coefficients, matrix.is_stepwise)
+        terms = multiples(x, coefficients, matrix.needs_autograd)
         return clenshaw([step_of(matrix)] * (len(coefficients) - 1), terms)
 
     @staticmethod

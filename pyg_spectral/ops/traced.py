@@ -60,7 +60,7 @@ class TracedMatrix(NamedTuple):
         return self.edge_index.size(1)
 
     @property
-    def is_stepwise(self) -> bool:
+    def needs_autograd(self) -> bool:
         return needs_grad(self.values)
 
     def t(self) -> "TracedMatrix":
@@ -102,7 +102,7 @@ class TorchMatrix(NamedTuple):
         return self.edge_index.size(1)
 
     @property
-    def is_stepwise(self) -> bool:
+    def needs_autograd(self) -> bool:
         return True
 
     def t(self) -> "TorchMatrix":

@@ -8,9 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.autograd import gradcheck
 from torch.testing import assert_close
+from torch_geometric.data import Batch
 from torch_geometric.utils import to_undirected
 
-from pyg_spectral import GraphOperator, Hierarchy, responses, utils
+from pyg_spectral import CoarsenedData, GraphOperator, Hierarchy, responses, utils
 from pyg_spectral.nn import ChebConv, ChebNet, CoarsenedPool, CoarsenedUnpool
 from tests.reference import FORMATS, P3, X3, as_format, dense, messy_graph
 from tests.strategies import graphs
@@ -185,3 +186,15 @@ def _heat(matrix, normalization):
 def test_bad_input_names_its_cause(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_a_graph_is_pooled_as_it_is_alone_or_refused():
+    parts = [
+        CoarsenedData.from_hierarchy({"x": torch.ones(n * n, 1)}, hierarchy, 0)
+        for n in (2, 4)
+        for hierarchy in [Hierarchy.from_clusters([n, n], num_nodes=n * n)]
+    ]
+    batch = Batch.from_data_list(parts)
+    with pytest.raises(ValueError, match="size=None"):
+        CoarsenedPool(4, "sum")(batch)
+    assert CoarsenedPool(None, "sum")(batch).x.flatten().tolist() == [2] * 2 + [4] * 4

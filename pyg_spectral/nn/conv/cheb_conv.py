@@ -9,7 +9,9 @@ from pyg_spectral._checks import check_count, check_signal, check_weights
 from pyg_spectral._modes import at_least_float32, working_dtype
 from pyg_spectral.graph.normalization import DEFAULT_NORMALIZATION
 from pyg_spectral.graph.recipes import rescaled_laplacian
+from pyg_spectral.nn.base import overridden_step
 from pyg_spectral.nn.conv.base import LaplacianConv
+from pyg_spectral.nn.fast import dense, plain_graph
 from pyg_spectral.nn.linear import plain_weights
 from pyg_spectral.ops.eigenbasis import chebyshev_values
 from pyg_spectral.ops.filters import chebyshev_filter
@@ -40,7 +42,7 @@ class ChebConv(LaplacianConv, conv.ChebConv):
         **kwargs: Arguments of `MessagePassing`.
 
     Shapes:
-        - x: `[..., N, in_channels]`
+        - x: `[..., N, in_channels]`, or a COO or CSR matrix
         - edge_index: `[2, E]`, a transposed sparse matrix or a `GraphOperator`
         - edge_weight: `[E]`, optional
         - batch: `[N]`, optional
@@ -87,8 +89,11 @@ class ChebConv(LaplacianConv, conv.ChebConv):
         batch: OptTensor = None,
         lambda_max: OptTensor = None,
     ) -> Tensor:
-        check_signal(x)
+        check_signal(x, allows_sparse=True)
         if not torch.jit.is_scripting():
+            if overridden_step(self, ("__norm__",)):  # Only PyG's code calls it.
+                edges = plain_graph(edge_index, edge_weight)
+                return conv.ChebConv.forward(self, dense(x), *edges, batch, lambda_max)
             dtype = working_dtype(x)
             if lambda_max is not None and not isinstance(lambda_max, Tensor):
                 lambda_max = torch.tensor(lambda_max, dtype=dtype)
@@ -98,7 +103,8 @@ class ChebConv(LaplacianConv, conv.ChebConv):
                 recipe = rescaled_laplacian(self.normalization, self.flow)
                 matrix = graph.matrix(recipe, dtype, lambda_max, batch)
                 out = chebyshev_filter(matrix, x, weights, self.eigenbasis)
-                return self._laid_out(out if self.bias is None else out + self.bias)
+                return self._contiguous_output(out if self.bias is None else out + self.bias)
+            x = dense(x)
 
         terms = self._propagated_terms(
             x, edge_index, edge_weight, len(self.lins), lambda_max, batch

@@ -81,7 +81,7 @@ class FourierConv(SignalLayer, torch.nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         out = fourier_filter(self.eigenvectors.to(self.weight.dtype), x, self.response())
-        return self._laid_out(out if self.bias is None else out + self.bias)
+        return self._contiguous_output(out if self.bias is None else out + self.bias)
 
     def extra_repr(self) -> str:
         return f"{self.in_channels}, {self.out_channels}, weights={len(self.weight)}"

@@ -75,7 +75,7 @@ class LightGCNConv(KernelMessagePassing):
             if self._uses_kernels(sent) and not sums_integers:
                 operator = prepare(self._graphs, sent, edge_index, edge_weight, size)
                 matrix = operator.matrix(self._recipe(bipartite), working_dtype(sent))
-                return self._laid_out(multiply(matrix, for_product(sent)).to(sent.dtype))
+                return self._contiguous_output(multiply(matrix, for_product(sent)).to(sent.dtype))
 
         edges, weight = self._edges(edge_index, edge_weight, size)
         if weight is not None or self.normalize or not self._keeps_loops:

@@ -93,7 +93,7 @@ class PolyConv(LaplacianConv):
                 recipe = shifted_laplacian(bool(self._loop_weight), self.flow)
                 matrix = graph.matrix(recipe, working_dtype(x))
                 out = chebyshev_series(matrix, at_least_float32(x), series)
-                return self._laid_out(out.to(x.dtype))
+                return self._contiguous_output(out.to(x.dtype))
         terms = self._propagated_terms(x, edge_index, edge_weight, self.K, torch.tensor(2.0), None)
         out = torch.stack([series[k] * term for k, term in enumerate(terms)]).sum(0)
         return out.to(x.dtype).contiguous()

@@ -47,7 +47,7 @@ class ChebNet(nn.Module):
         filter: `"chebyshev"`, `"fourier"`, `"spline"` or `"lanczos"`.
         channels: Each stage's width.
         K: Terms, splines or steps: one number, or one for each stage.
-        pool_sizes: Powers of two, 1 for no pooling: one number, or one for each stage.
+        pool_sizes: Cluster sizes, 1 for no pooling: one number, or one for each stage.
         dense_sizes: The hidden dense layers' widths.
         dropout: The share dropped after each hidden dense layer.
         bias: One for each `"filter"`, or for each `"node"` and filter.
@@ -168,11 +168,11 @@ class ChebNet(nn.Module):
             self.convs, self.biases, self.pools, stages, strict=False
         ):
             x = conv(x) if isinstance(conv, FourierConv) else _filter(conv, x, levels, level)
-            if pool.steps > 0 and self.pooling == "max" and self.bias == "filter":
+            if pool.size > 1 and self.pooling == "max" and self.bias == "filter":
                 x = _relu(pool(x, levels, level) + bias)  # The same, on a quarter of the nodes.
             else:
                 x = _relu(x + bias)
-                x = pool(x, levels, level) if pool.steps > 0 else x
+                x = pool(x, levels, level) if pool.size > 1 else x
         if self.readout == "flatten":
             x = x.flatten(1)
         else:
@@ -213,7 +213,7 @@ class ChebNet(nn.Module):
     def __setstate__(self, state: dict[str, Any]) -> None:
         stages = state.pop("levels", None)
         super().__setstate__(state)
-        if stages is not None:  # Format 1, whose pool sizes count two children for any cluster.
+        if stages is not None:  # Format 1, in which a pool of size 2^n went up n levels.
             self._keep_layout()
             if self.hierarchy is not None:
                 for pool, span in zip(self.pools, itertools.pairwise(stages), strict=True):

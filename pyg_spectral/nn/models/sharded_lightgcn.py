@@ -116,7 +116,7 @@ class ShardedLightGCN(LightGCN):
     def _polynomial(self, matrix: Any, alpha: Tensor, nodes: OptTensor) -> tuple[Tensor, Tensor]:
         if self.training and self.dropout > 0:
             self.processes.check_same_tensor(matrix.values[:4096] == 0, "seed for edge dropout")
-        if matrix.is_stepwise:
+        if matrix.needs_autograd:
             matrix = matrix.with_values(self.processes.replicated(matrix.values))
         return super()._polynomial(matrix, self.processes.replicated(alpha), nodes)
 

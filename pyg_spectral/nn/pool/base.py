@@ -25,11 +25,6 @@ class HierarchyLayer(KernelMessagePassing):
             raise ValueError(f"{type(self).__name__} has one direction, so 'flow' cannot be set")
         self.explain = False  # An explainer's mask is for the graph's edges, not for these.
 
-    @property
-    def steps(self) -> int:
-        """The number of levels crossed in a hierarchy of pairs, as `coarsen` makes it."""
-        return 1 if self.size is None else (self.size - 1).bit_length()
-
     def _check_nodes(self, x: Tensor, hierarchy: Levels, level: int) -> None:
         check_signal(x)
         if x.size(self.node_dim) != hierarchy.sizes[level]:

@@ -82,7 +82,7 @@ class CoarsenedPool(HierarchyLayer):
         takes_mean = isinstance(self.aggr_module, MeanAggregation)
         matrix = operator.matrix(recipes.averaging() if takes_mean else recipes.adjacency(), dtype)
         out = (cluster_max if takes_max else multiply)(matrix, at_least_float32(x))
-        return self._laid_out(out.to(x.dtype))
+        return self._contiguous_output(out.to(x.dtype))
 
     def aggregate(
         self,
@@ -98,13 +98,13 @@ class CoarsenedPool(HierarchyLayer):
         dim, values = self.node_dim % inputs.dim(), inputs.detach()
         along = [-1 if d == dim else 1 for d in range(inputs.dim())]
         owner = index.view(along).expand_as(inputs)
-        shape: Any = [dim_size if d == dim else size for d, size in enumerate(inputs.shape)]
-        best = values.new_full(shape, -torch.inf).scatter_reduce(dim, owner, values, "amax")
+        shaped = values.narrow(dim, 0, dim_size or 0)  # The older ONNX exporter needs this form.
+        best = torch.full_like(shaped, -torch.inf).scatter_reduce(dim, owner, values, "amax")
         wins = (values == best.index_select(dim, index)) | values.isnan()
         places = torch.arange(index.size(0), device=index.device).view(along)
         places = torch.where(wins, places, INDEX_LIMIT)
-        first = places.new_full(shape, INDEX_LIMIT).scatter_reduce(dim, owner, places, "amin")
-        return inputs.gather(dim, first)
+        nowhere = torch.full_like(best, INDEX_LIMIT, dtype=torch.long)
+        return inputs.gather(dim, nowhere.scatter_reduce(dim, owner, places, "amin"))
 
     def _pool_graph(self, data: Data, hierarchy: Hierarchy, level: int) -> CoarsenedData:
         coarse = hierarchy.level_after(level, self.size)

@@ -51,7 +51,7 @@ class CoarsenedUnpool(HierarchyLayer):
         operator = self._prepared_membership(x, hierarchy, fine, level)
         matrix = operator.matrix(recipes.adjacency(axis=0), working_dtype(x))
         out = multiply(matrix, at_least_float32(x))
-        return self._laid_out(out.to(x.dtype))
+        return self._contiguous_output(out.to(x.dtype))
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(size={self.size})"
