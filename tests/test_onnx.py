@@ -96,12 +96,10 @@ def test_max_pooling_with_static_axes(dynamo, shape, tmp_path):
     class Pooling(torch.nn.Module):
         def __init__(self):
             super().__init__()
-            self.hierarchy, self.pool = coarsen(*grid_graph(4)), nn.CoarsenedPool(4)
+            self.hierarchy, self.pool = coarsen(*grid_graph(4), 2), nn.CoarsenedPool(4)
 
         def forward(self, x):
             return self.pool(x, self.hierarchy)
 
-    model, x, path = Pooling().eval(), torch.randn(shape), tmp_path / "m.onnx"
-    torch.onnx.export(model, (-x,), path, input_names=["x"], dynamo=dynamo)
-    (out,) = onnxruntime.InferenceSession(path).run(None, {"x": x.numpy()})
-    assert_close(torch.from_numpy(out), model(x))
+    model, x = Pooling().eval(), torch.randn(shape)
+    assert_close(exported(model, (-x,), tmp_path / "m.onnx", dynamo, dynamic=False)(x), model(x))

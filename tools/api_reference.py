@@ -13,7 +13,7 @@ INTERNAL = {
     *("check_two_way", "check_undirected", "entries", "find", "matrix", "matrix_of", "own_weight"),
     *("weights", "checked_level", "level_after", "prepared", "traced_levels", "filter_for"),
     *("score_pairs", "squared_norm", "own_columns", "from_columns", "message"),
-    *("aggregate", "propagate"),
+    *("aggregate", "propagate", "is_undirected"),
 }
 
 

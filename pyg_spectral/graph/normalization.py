@@ -11,10 +11,8 @@ from pyg_spectral._checks import all_finite, check_device, count_graphs, first_t
 from pyg_spectral._modes import values_are_readable
 
 DEFAULT_NORMALIZATION = "sym"
-AS_GIVEN = (
-    "laplacian",
-    "rescaled",
-)  # The graph's entries are those of L, or of `2 L / lambda_max - I`.
+# The graph's entries are those of L, or of `2 L / lambda_max - I`.
+AS_GIVEN = "laplacian", "rescaled"
 
 
 def check_normalization(normalization: str | None, also: tuple[str, ...] = ()) -> None:
@@ -55,7 +53,8 @@ def inverse_root(degrees: Tensor) -> Tensor:
         node = first_true(degrees < 0)
         raise ValueError(
             f"Node {node} has weighted degree {float(degrees.detach()[node])}, "
-            "but symmetric normalisation needs degrees of at least 0"
+            "but symmetric normalisation needs degrees of at least 0. If these are a "
+            "Laplacian's entries, pass normalization='laplacian'"
         )
     return _without_zeros(degrees).rsqrt()
 
@@ -158,6 +157,7 @@ def laplacian_entries(
     `loop_weight` gives every node a new one, as GCN does. A matrix as given is only split.
     """
     source, target = edge_index.unbind()
+    # TorchScript reads no global tuple, and compares an optional string only after this test.
     if normalization is not None and normalization in ["laplacian", "rescaled"]:
         is_loop = source == target
         diagonal = degree(source, weight.masked_fill(~is_loop, 0), num_nodes)
@@ -211,13 +211,18 @@ def chebyshev_entries(
             raise ValueError("This matrix is rescaled already, so 'lambda_max' must be None")
         return entries, diagonal
     if normalization is not None and normalization == "laplacian":
-        check_laplacian_sign(diagonal)
+        check_laplacian_sign(entries, diagonal)
         if lambda_max is None:
             lambda_max = gershgorin_bound(edge_index, entries, diagonal, batch)
     return rescaled_entries(edge_index, entries, diagonal, lambda_max, batch)
 
 
-def check_laplacian_sign(diagonal: Tensor) -> None:
+def check_laplacian_sign(entries: Tensor, diagonal: Tensor) -> None:
+    if values_are_readable() and not bool(diagonal.any()) and bool(entries.any()):
+        raise ValueError(
+            "This matrix has no diagonal, so it is no Laplacian. For edge weights, pass "
+            "normalization='sym'; for a hierarchy of Laplacians, give from_clusters its 'graphs'"
+        )
     if values_are_readable() and bool((diagonal < 0).any()):
         node = first_true(diagonal < 0)
         raise ValueError(

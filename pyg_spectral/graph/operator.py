@@ -186,14 +186,17 @@ class GraphOperator:
             dtype = torch.promote_types(given, torch.float32)
         return weights_or_ones(self.edge_list, weight, dtype)
 
-    def check_undirected(self, purpose: str) -> None:
+    def is_undirected(self) -> bool:
         def build() -> bool:
             edges, weight = self.edge_list, self.weights().detach()
             matrix = host.to_scipy(edges, weight, self.num_nodes)
             matrix.eliminate_zeros()
             return host.is_symmetric(matrix, tolerance=1e-5)
 
-        if not self.matrix(recipes.adjacency(), torch.float32).remember("is_undirected", build):
+        return self.matrix(recipes.adjacency(), torch.float32).remember("is_undirected", build)
+
+    def check_undirected(self, purpose: str) -> None:
+        if not self.is_undirected():
             raise directed_graph_error(purpose)
 
     def check_two_way(self) -> None:
@@ -260,7 +263,7 @@ torch.serialization.add_safe_globals([GraphOperator])
 def directed_graph_error(purpose: str) -> ValueError:
     return ValueError(
         f"{purpose} needs an undirected graph, with equal weights both ways; see "
-        "torch_geometric.utils.to_undirected"
+        "torch_geometric.utils.to_undirected. A Laplacian M^-1 L is symmetric as M^-1/2 L M^-1/2"
     )
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import breadth_first_order, connected_components
-from scipy.sparse.linalg import ArpackError, LinearOperator, eigs
+from scipy.sparse.linalg import ArpackNoConvergence, LinearOperator, eigs
 
 from pyg_spectral.spectral.filtered_iteration import iterate
 
@@ -85,7 +85,9 @@ def _connected(
 def _bounds(matrix: csr_array, null: np.ndarray | None) -> tuple[float, float]:
     """Enclose the eigenvalues by Gershgorin's circles."""
     diagonal = matrix.diagonal()
-    if null is not None:  # Scaled by that vector, or by the diagonal, which is tighter at hubs.
+    if null is not None:
+        # Any positive v gives the bound max(|L| v / v), where |L| = 2 diag(L) - L. The null vector
+        # gives the first of these, and the diagonal the second, which is tighter at hubs.
         return 0.0, min(2 * diagonal.max(), (2 * diagonal - matrix @ diagonal / diagonal).max())
     radii = abs(matrix).sum(axis=1) - abs(diagonal)
     return (diagonal - radii).min(), (diagonal + radii).max()
@@ -107,7 +109,7 @@ def leftmost_eigenvectors(matrix: csr_array, k: int) -> np.ndarray:
     if _suits_dense(matrix, k):
         values, vectors = np.linalg.eig(matrix.toarray())
         return vectors[:, values.argsort()[:k]]
-    size, high = matrix.shape[0], _bounds(matrix, None)[1]
+    size, high = matrix.shape[0], _bounds(matrix, None)[1] + 1  # above every eigenvalue
     random, basis, last = np.random.default_rng(0), np.empty((size, 0)), np.inf
 
     def on_the_rest(v: np.ndarray) -> np.ndarray:
@@ -121,7 +123,7 @@ def leftmost_eigenvectors(matrix: csr_array, k: int) -> np.ndarray:
         try:
             operator = LinearOperator(matrix.shape, on_the_rest, dtype=float)
             more, others = eigs(operator, count, which="LR", v0=start, **options)
-        except ArpackError as error:
+        except ArpackNoConvergence as error:
             raise RuntimeError(
                 f"The {k} lowest eigenvectors of a directed graph of {size:,} nodes did not "
                 "converge: their eigenvalues lie too close together, as on long paths and cycles. "

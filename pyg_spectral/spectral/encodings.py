@@ -68,9 +68,7 @@ def laplacian_eigenvectors(graph: GraphOperator, k: int, ptr: np.ndarray) -> Ten
 
 
 def _eigenvectors(graph: GraphOperator, k: int) -> np.ndarray:
-    try:
-        graph.check_undirected("")
-    except ValueError:
+    if not graph.is_undirected():
         vectors = leftmost_eigenvectors(host_laplacian(graph, "sym"), k)
         peaks = vectors[abs(vectors).argmax(0), np.arange(k)]
         return (vectors * (abs(peaks) / peaks)).real  # the phase that LAPACK gives

@@ -89,6 +89,8 @@ def iterate(
         fill = min(int(min(needed, 4 * products) * matrix.nnz / 100), _MAX_FILL * size + (1 << 24))
         if solve is None and ritz.values[-1] < 1e-2 and fill > max(2 * tried_fill, size):
             solve, tried_fill = inverse_of(unit, _SHIFT, fill), fill
+            if solve is not None and null is None:
+                null = _null_vector(solve, unit, block[:, :1])
         if solve is None:
             lowest = max(ritz.values[converged] - ritz.residuals[converged], 0) if products else 0
             longest = _RANGE[block.dtype] / _rate(lowest, ritz.values[-1])
@@ -137,6 +139,18 @@ def _filter(
     for _ in range(2):  # Rounding leaves high frequencies, which weigh most in a residual.
         term = matrix.step(term, -1, [(1, term)])
     block[:, converged:] = term[:, converged - skipped :]
+
+
+def _null_vector(
+    solve: Callable[[Tensor], None], matrix: csr_array, start: Tensor
+) -> np.ndarray | None:
+    """Return the vector of the eigenvalue 0, if there is one: in the inverse it drowns the rest."""
+    vector = start.to(torch.float64, copy=True).contiguous()
+    for _ in range(8):
+        solve(vector)
+        vector /= vector.norm()
+    null = vector.numpy()[:, 0]
+    return null if null @ (matrix @ null) < _SHIFT else None
 
 
 def _invert(

@@ -42,7 +42,10 @@ def rescale_laplacian(
     num_nodes: int | None = None,
     batch: OptTensor = None,
 ) -> tuple[Tensor, Tensor]:
-    """Return `2 L / lambda_max - I` for a Laplacian L, with `ChebConv`'s default bound.
+    """Return `2 L / lambda_max - I` for a Laplacian L.
+
+    The default bound is twice L's largest entry, which holds for non-negative edge weights. For any
+    other L, pass `lambda_max`.
 
     Example:
         >>> pair = laplacian(torch.tensor([[0, 1], [1, 0]]))
@@ -62,6 +65,6 @@ def host_laplacian(graph: GraphOperator, normalization: str | None) -> csr_array
     edges, weight = graph.pattern.edge_index.cpu(), graph.weights().detach().cpu().double()
     entries, diagonal = laplacian_entries(edges, weight, graph.num_nodes, normalization)
     if normalization == "laplacian":
-        check_laplacian_sign(diagonal)
+        check_laplacian_sign(entries, diagonal)
     matrix = host.to_scipy(edges, entries, graph.num_nodes)
     return matrix + diags_array(diagonal.numpy()) if graph.num_nodes else matrix

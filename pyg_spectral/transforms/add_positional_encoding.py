@@ -83,7 +83,8 @@ class AddRandomWalkPE(transforms.AddRandomWalkPE):
         weight = getattr(data, "edge_weight", None)
         graph = operator_of(data, self, weight)
         if needs_grad(weight):  # The kernel has no backward pass.
-            return super().forward(data)
+            record_node_attributes(data := super().forward(data), self.attr_name or "x")
+            return data
         encoding = return_probabilities(graph, self.walk_length, _node_offsets(data, graph))
         return _with_encoding(data, encoding, self.attr_name)
 

@@ -190,7 +190,7 @@ def test_bad_input_names_its_cause(call, message):
 
 def test_a_graph_is_pooled_as_it_is_alone_or_refused():
     parts = [
-        CoarsenedData.from_hierarchy({"x": torch.ones(n * n, 1)}, hierarchy, 0)
+        CoarsenedData.from_hierarchy({"x": torch.ones(n * n, 1), "edge_index": P3}, hierarchy, 0)
         for n in (2, 4)
         for hierarchy in [Hierarchy.from_clusters([n, n], num_nodes=n * n)]
     ]
@@ -198,3 +198,8 @@ def test_a_graph_is_pooled_as_it_is_alone_or_refused():
     with pytest.raises(ValueError, match="size=None"):
         CoarsenedPool(4, "sum")(batch)
     assert CoarsenedPool(None, "sum")(batch).x.flatten().tolist() == [2] * 2 + [4] * 4
+
+
+def test_an_adjacency_is_not_taken_for_a_laplacian():
+    with pytest.raises(ValueError, match="no diagonal"):
+        ChebConv(1, 1, 2, "laplacian")(X3, P3)

@@ -13,7 +13,7 @@ from torch_geometric.utils import to_undirected
 from pyg_spectral import GraphOperator
 from pyg_spectral.spectral.inverse import inverse_of
 from pyg_spectral.spectral.laplacian import host_laplacian
-from pyg_spectral.utils import fourier_basis, grid_graph, knn_graph
+from pyg_spectral.utils import fourier_basis, grid_graph, knn_graph, laplacian
 from tests.reference import dense, dense_laplacian, messy_graph
 from tests.strategies import graphs
 
@@ -118,3 +118,15 @@ def test_the_inverse_solves_or_declines(graph):
     assert inverse_of(matrix, 0.1, fill - 1) is None
     inverse_of(matrix, 0.1, fill)(x)
     assert_close(x.numpy(), expected)
+
+
+@pytest.mark.parametrize(
+    ("size", "has_rim", "k"), [(350, False, 2), (700, False, 2), (400, True, 5)]
+)
+def test_a_given_laplacian_with_a_hub(size, has_rim, k):
+    rim = torch.arange(1, size + 1)
+    edges = [torch.stack([0 * rim, rim]), *[torch.stack([rim, rim.roll(1)])] * has_rim]
+    given = laplacian(to_undirected(torch.cat(edges, 1)), normalization=None)
+    values = fourier_basis(*given, "laplacian", k=k)[0]
+    expected = torch.linalg.eigvalsh(torch.sparse_coo_tensor(*given).to_dense().double())[:k]
+    assert_close(values.double(), expected, atol=1e-4, rtol=0)

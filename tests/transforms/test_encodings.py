@@ -232,3 +232,15 @@ def _batch(**changes):
 def test_bad_input_names_its_cause(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+def test_eigenvectors_of_one_way_edges():
+    data = Data(edge_index=torch.arange(500).view(2, -1), num_nodes=500)
+    assert T.AddLaplacianEigenvectorPE(3)(data).laplacian_eigenvector_pe.isfinite().all()
+
+
+def test_walks_on_learned_weights_survive_splitting_a_batch():
+    data = Data(edge_index=torch.tensor([[0, 1], [1, 0]]), num_nodes=2)
+    data.edge_weight = torch.ones(2, requires_grad=True)
+    encoded = T.AddRandomWalkPE(2)(Batch.from_data_list([data, data]))
+    assert encoded[1].random_walk_pe.tolist() == [[0, 1], [0, 1]]

@@ -73,7 +73,7 @@ def as_hierarchy(source: object) -> Any:
         return source.traced_levels() if torch.compiler.is_compiling() else source.hierarchy
     if not isinstance(source, Levels):
         raise TypeError(
-            "Expected a Hierarchy from `coarsen`, or data from the `Coarsen` transform; a signal "
-            f"can also be pooled by a torch sparse matrix (got {type(source).__name__})"
+            "Expected a Hierarchy from `coarsen`, or data from the `Coarsen` transform; a bare "
+            f"signal also takes a matrix, after to_sparse() (got {type(source).__name__})"
         )
     return source

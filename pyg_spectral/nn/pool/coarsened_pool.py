@@ -98,13 +98,18 @@ class CoarsenedPool(HierarchyLayer):
         dim, values = self.node_dim % inputs.dim(), inputs.detach()
         along = [-1 if d == dim else 1 for d in range(inputs.dim())]
         owner = index.view(along).expand_as(inputs)
-        shaped = values.narrow(dim, 0, dim_size or 0)  # The older ONNX exporter needs this form.
-        best = torch.full_like(shaped, -torch.inf).scatter_reduce(dim, owner, values, "amax")
+        shape: Any = [dim_size if d == dim else size for d, size in enumerate(inputs.shape)]
+
+        def reduce(source: Tensor, start: float, how: str) -> Tensor:
+            out = source.new_full(shape, start).scatter_reduce(dim, owner, source, how)
+            return out.view(shape)  # The older ONNX exporter loses the shape otherwise.
+
+        best = reduce(values, -torch.inf, "amax")
         wins = (values == best.index_select(dim, index)) | values.isnan()
         places = torch.arange(index.size(0), device=index.device).view(along)
-        places = torch.where(wins, places, INDEX_LIMIT)
-        nowhere = torch.full_like(best, INDEX_LIMIT, dtype=torch.long)
-        return inputs.gather(dim, nowhere.scatter_reduce(dim, owner, places, "amin"))
+        return inputs.gather(
+            dim, reduce(torch.where(wins, places, INDEX_LIMIT), INDEX_LIMIT, "amin")
+        )
 
     def _pool_graph(self, data: Data, hierarchy: Hierarchy, level: int) -> CoarsenedData:
         coarse = hierarchy.level_after(level, self.size)
