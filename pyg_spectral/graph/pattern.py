@@ -46,6 +46,13 @@ class Pattern:
             own = kernels.empty(edge_index.shape, edge_index, torch.int32).copy_(edge_index)
         self._fill(own, size)
 
+    @staticmethod
+    def _of(edge_index: Tensor, size: tuple[int, int]) -> "Pattern":
+        """Wrap int32 edges that were derived from checked ones, and that nothing else holds."""
+        pattern = object.__new__(Pattern)
+        pattern._fill(edge_index, size)
+        return pattern
+
     def _fill(self, edge_index: Tensor, size: tuple[int, int]) -> None:
         self.edge_index, self.size = edge_index, size
         self._rows: dict[int, Rows] = {}
@@ -59,8 +66,7 @@ class Pattern:
         offsets, places, values = kernels.backend(values).select_rows(
             offsets, columns, values, rows
         )
-        part = object.__new__(Pattern)
-        part._fill(places, (self.size[1 - axis], len(rows)))
+        part = Pattern._of(places, (self.size[1 - axis], len(rows)))
         part._rows[1] = Rows(offsets, places[0], None, longest)
         return part, values
 
@@ -94,5 +100,8 @@ class Pattern:
     def with_diagonal(self) -> "Pattern":
         """Return this pattern followed by one entry for each place on the diagonal."""
         if self._with_diagonal is None:
-            self._with_diagonal = Pattern(with_loops(self.edge_index, self.size[0]), self.size)
+            check_count(self.edge_index.size(1) + self.size[0], "the number of edges")
+            with outside_inference_mode():
+                edges = with_loops(self.edge_index, self.size[0])
+            self._with_diagonal = Pattern._of(edges, self.size)
         return self._with_diagonal
