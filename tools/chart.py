@@ -10,7 +10,6 @@ BARS = {
     "accelerate: GCN step, Cora": "GCN step, Cora | PyG |",
     "accelerate: GCN step, 169,000 nodes": "GCN step, generated, ogbn-arxiv's size | PyG |",
     "accelerate: APPNP step, 169,000 nodes": "APPNP step, generated, ogbn-arxiv's size | PyG |",
-    "accelerate: GCN on molecules": "GCN epoch, NCI1 | PyG |",
     "LightGCNConv, Gowalla": "LightGCNConv, Gowalla, 64 wide | LGConv |",
     "LightGCN training step, Gowalla": "PyG's LightGCN loop with our import, Gowalla | PyG |",
     "ChebConv, 200,000 nodes": "ChebConv 32 to 32, K = 6, 8-NN graph of 200,000 points | PyG |",
@@ -31,10 +30,12 @@ def ratios() -> dict[str, float]:
 
 if __name__ == "__main__":
     bars = ratios()
-    figure, ax = plt.subplots(figsize=(7.5, 3.2), layout="constrained")
+    figure, ax = plt.subplots(figsize=(7.5, 3.0), layout="constrained")
     labels = [f"{ratio:.0f}x" if ratio >= 10 else f"{ratio:.1f}x" for ratio in bars.values()]
     ax.bar_label(ax.barh(list(bars), list(bars.values()), color="#3b6ea5"), labels, padding=3)
-    ax.set_title("Speed-up over PyG on edge_index, two CPU cores, heap kept", loc="left", fontsize=10)
+    ax.set_title(
+        "Speed-up over PyG on edge_index, two CPU cores, heap kept", loc="left", fontsize=10
+    )
     ax.spines[["top", "right", "bottom"]].set_visible(False)
     ax.set_xticks([])
     figure.savefig(DOCS / "speedups.png", dpi=110)
