@@ -27,7 +27,7 @@ from pyg_spectral.ops.product import multiply
 from pyg_spectral.ops.traced import Matrix
 
 AGGREGATIONS = SumAggregation, MeanAggregation
-_FEW_MESSAGES = 1 << 15  # numbers; below this, PyG's gather and scatter cost less than a lookup
+_FEW_MESSAGES = 1 << 20  # numbers; PyG gathers and scatters these faster than we sort a new graph
 
 
 class FastPropagate:
@@ -54,10 +54,10 @@ class FastPropagate:
             return multiply(edge_index, for_product(x)).to(x.dtype).contiguous()
         weight = kwargs.get("edge_weight", kwargs.get("norm"))
         sent, received = x if isinstance(x, (tuple, list)) else (x, x)
-        if self._takes(sent):
+        if not is_small(edge_index, sent) and self._takes(sent) and sent.layout == torch.strided:
             graph = self._as_pyg_reads_it(edge_index, weight, "edge_weight" in kwargs)
             size_here = self._size(graph, size, sent, received)
-            if size_here and _has_many_messages(graph, sent):
+            if size_here:
                 if weight is not None and graph is edge_index:
                     sent = sent.to(_message_dtype(sent, weight))
                 is_mean = type(self.aggr_module) is MeanAggregation
@@ -139,6 +139,9 @@ class FastGCN(FastPropagate):
     PyG's `forward` normalises only tensors, so it passes a ready matrix on to `propagate`.
     """
 
+    # Caching saves most where PyG adds self-loops, or takes many hops.
+    _gains_on_small_graphs = True
+
     def forward(self, x: Tensor, edge_index: Adj, edge_weight: OptTensor = None) -> Tensor:
         matrix = self._normalized(x, edge_index, edge_weight)
         if matrix is None:
@@ -150,6 +153,8 @@ class FastGCN(FastPropagate):
 
     def _normalized(self, x: Any, graph: Any, weight: OptTensor) -> Matrix | None:
         """Return the matrix that PyG's layer would apply to `x`, or None to leave it the call."""
+        if not self._gains_on_small_graphs and is_small(graph, x, normalizes=True):
+            return None
         if not (self._takes(x) and self._sums(x, weight) and self._size(graph, None, x, x)):
             return None
         options, axis = self.__dict__, AXIS_OF_FLOW[self.flow]
@@ -220,11 +225,17 @@ def _message_dtype(x: Tensor, weight: Tensor) -> torch.dtype:
     return torch.promote_types(x.dtype, weight.dtype)
 
 
-def _has_many_messages(graph: Any, x: Tensor) -> bool:
-    is_edge_list = isinstance(graph, Tensor) and graph.layout == torch.strided
-    if torch.compiler.is_compiling() or not is_edge_list or graph.dim() != 2:
-        return x.layout == torch.strided
-    return x.layout == torch.strided and graph.size(1) * x.numel() >= _FEW_MESSAGES * x.size(-2)
+def is_small(graph: Any, x: Any, normalizes: bool = False) -> bool:
+    """Tell whether a dense signal on a plain `edge_index` makes too few messages to gain.
+
+    A layer that `normalizes` gains sooner, since the layers of a model then share that work.
+    """
+    if torch.compiler.is_compiling() or type(graph) is not Tensor or type(x) is not Tensor:
+        return False
+    if not (graph.layout == x.layout == torch.strided and x.dim() >= 2 and x.numel()):
+        return False
+    width = max(x.numel() // x.size(-2), 16)  # A narrow message costs PyG a cache line too.
+    return graph.numel() // 2 * width < _FEW_MESSAGES // (4 if normalizes else 1)
 
 
 def plain_graph(graph: Any, weight: OptTensor) -> tuple[Any, OptTensor]:

@@ -35,7 +35,7 @@ _PLAIN = pyg.Linear, torch.nn.Linear, PyGLinear, TorchLinear
 
 
 def _gains_from_our_product(x: Tensor, weight: Tensor) -> bool:
-    if type(x) is not Tensor or not x.is_cpu or x.is_nested or weight.dim() != 2:
+    if type(x) is not Tensor or x.is_nested:
         return False
     if x.layout == torch.strided:
         is_large = torch.compiler.is_compiling() or x.numel() * weight.size(0) >= SMALL
@@ -45,6 +45,8 @@ def _gains_from_our_product(x: Tensor, weight: Tensor) -> bool:
         gains = is_matrix and not x.requires_grad
     return (
         gains
+        and x.is_cpu
+        and weight.dim() == 2
         and x.dtype == weight.dtype
         and type(weight) in (Tensor, torch.nn.Parameter)
         and weight.layout == torch.strided

@@ -17,7 +17,7 @@ N = 4200
 
 
 def inputs():
-    return torch.randn(N, 64), torch.randint(N, (2, 9000))
+    return torch.randn(N, 64), torch.randint(N, (2, 18_000))
 
 
 def twins(model):
@@ -108,3 +108,9 @@ def test_dropout_keeps_the_order_in_memory():
     out = dropout(x, 0.5)
     assert out.stride() == F.dropout(x, 0.5).stride()
     assert_close(out[out != 0], 2 * x[out != 0])
+
+
+@pytest.mark.parametrize("kind", [pyg.SAGEConv, pyg.GraphConv, pyg.ARMAConv, pyg.MixHopConv])
+def test_a_small_graph_is_left_to_pyg(kind):
+    graph = torch.randn(9, 4), torch.randint(9, (2, 20))
+    assert torch.equal(*(conv(*graph) for conv in twins(kind(4, 2))))

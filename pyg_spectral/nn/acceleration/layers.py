@@ -20,6 +20,7 @@ from pyg_spectral.nn.fast import (
     as_class,
     dense,
     has_stock_propagate,
+    is_small,
     plain_graph,
 )
 from pyg_spectral.nn.linear import plain_weights
@@ -60,7 +61,7 @@ class ChebConv(FastGCN, pyg.ChebConv):
 
 
 class LGConv(FastGCN, pyg.LGConv):
-    pass
+    _gains_on_small_graphs = False
 
 
 class LightGCN(pyg.LightGCN):
@@ -137,6 +138,8 @@ class _NeighboursAndRoot(_Accelerated):
     def _mixing_first(self, lin: Any, root: Any, x: Any, graph: Any, **kwargs: Any) -> OptTensor:
         """Return the output, if mixing before the sum is the same and sends shorter messages."""
         sent, received = (x, x) if isinstance(x, Tensor) else x
+        if is_small(graph, sent):
+            return None
         is_plain = self._takes(sent) and self.flow == "source_to_target"
         if not (is_plain and sent.layout == torch.strided) or torch.is_autocast_enabled("cpu"):
             return None

@@ -119,6 +119,8 @@ class TAGConv(FastGCN, pyg.TAGConv):
 class MixHopConv(FastGCN, pyg.MixHopConv):
     """PyG's `MixHopConv` (Abu-El-Haija et al., 2019), with its arguments."""
 
+    _gains_on_small_graphs = False
+
     def _forward(self, x: Tensor, matrix: Matrix) -> Tensor:
         if (weights := plain_weights([self.lins[power] for power in self.powers], x)) is None:
             return super()._forward(x, matrix)
@@ -150,6 +152,8 @@ class GCN2Conv(FastGCN, pyg.GCN2Conv):
 
 class ARMAConv(FastGCN, pyg.ARMAConv):
     """PyG's `ARMAConv` (Bianchi et al., 2021), with its arguments."""
+
+    _gains_on_small_graphs = False
 
 
 CLASSES = APPNP, ARMAConv, GCN2Conv, GCNConv, MixHopConv, SGConv, SSGConv, TAGConv
