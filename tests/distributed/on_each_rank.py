@@ -149,6 +149,10 @@ def mistakes_are_named(folder):
     for part in (state, copy.deepcopy(state), {key: t.clone() for key, t in state.items()}):
         with pytest.raises(ValueError, match="only some of the table's columns"):
             torch.save(part, io.BytesIO())
+    table = twins(8)[0].embedding
+    with pytest.raises(ValueError, match="only some of the table's columns"):
+        torch.save(table.state_dict(), io.BytesIO())
+    table.load_state_dict(table.state_dict())
     torch.save(state["embedding.weight"].full_tensor(), io.BytesIO())
     del state["embedding.weight"].device_mesh._refuses_pickling  # as format 1 wrote it
     torch.save(state, folder / f"{dist.get_rank()}.pt")

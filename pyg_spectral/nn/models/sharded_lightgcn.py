@@ -1,4 +1,5 @@
 import itertools
+from functools import partial
 from typing import Any, NoReturn
 
 import torch
@@ -44,7 +45,9 @@ class ShardedLightGCN(LightGCN):
             )
         self._columns = self.processes.share(width)
         super().__init__(num_nodes, width, num_layers, **kwargs)
-        self.register_state_dict_post_hook(_store_as_shard)
+        # On the table itself, whose own `state_dict` must not pass for the whole either.
+        self.embedding.register_state_dict_post_hook(partial(_store_as_shard, self))
+        self.embedding.register_load_state_dict_pre_hook(partial(_load_shard, self))
 
     def _table(self) -> torch.nn.Embedding:
         shape = self.num_nodes, self._columns.stop - self._columns.start
@@ -70,7 +73,10 @@ class ShardedLightGCN(LightGCN):
         return DTensor.from_local(columns, mesh, [Shard(1)], shape=shape, stride=(shape[1], 1))
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
-        key = f"{prefix}embedding.weight"
+        self._take_own_columns(state_dict, f"{prefix}embedding.weight")  # before anything changes
+        super()._load_from_state_dict(state_dict, prefix, *args)
+
+    def _take_own_columns(self, state_dict: dict[str, Any], key: str) -> None:
         table: Any = state_dict.get(key)
         if hasattr(table, "to_local"):
             mesh, own = table.device_mesh, (self.processes.size, [self.processes.rank])
@@ -82,7 +88,6 @@ class ShardedLightGCN(LightGCN):
             state_dict[key] = table.to_local()
         elif table is not None and table.shape == (self.num_nodes, self.embedding_dim):
             state_dict[key] = table[:, self._columns]
-        super()._load_from_state_dict(state_dict, prefix, *args)
 
     def get_embedding(self, edge_index: Graph, edge_weight: OptTensor = None) -> Tensor:
         columns = self.own_columns(edge_index, edge_weight)
@@ -134,6 +139,9 @@ class _OnePart:
         )
 
 
-def _store_as_shard(model: Any, state_dict: dict[str, Any], prefix: str, _: object) -> None:
-    key = f"{prefix}embedding.weight"
-    state_dict[key] = model.as_shard(state_dict[key])
+def _store_as_shard(model: ShardedLightGCN, table: Any, state: Any, prefix: str, *_: Any) -> None:
+    state[f"{prefix}weight"] = model.as_shard(state[f"{prefix}weight"])
+
+
+def _load_shard(model: ShardedLightGCN, table: Any, state: Any, prefix: str, *_: Any) -> None:
+    model._take_own_columns(state, f"{prefix}weight")
