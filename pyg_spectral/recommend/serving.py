@@ -217,12 +217,18 @@ class Recommender:
         return self._by_raw_id((parts[order], own.numpy()[order]))
 
     def user_embeddings(self) -> tuple[list[RawId], Tensor]:
-        """Return the users' ids, and a copy of their rows. Scores are inner products of rows."""
-        return list(self.train.user_ids), self._scorer.tables()[0].clone()
+        """Return the ids and a copy of the rows of the users that the model has learned about.
+
+        Scores are inner products of a user's row and an item's.
+        """
+        users = torch.arange(self.train.num_users, device="cpu")
+        users = users[self._top_items.is_warm(users)]
+        return self.train.user_ids.at(users.tolist()), self._scorer.tables()[0][users]
 
     def item_embeddings(self) -> tuple[list[RawId], Tensor]:
-        """Return the items' ids, and a copy of their rows."""
-        return list(self.train.item_ids), self._scorer.tables()[1].clone()
+        """Return the ids and a copy of the rows of the items that can be recommended."""
+        items = self._top_items.is_trained.nonzero().squeeze(1)
+        return self.train.item_ids.at(items.tolist()), self._scorer.tables()[1][items]
 
     def scores(self, users: Tensor) -> Tensor:
         """Return the model's `[users, items]` scores for some user indices, on its device.

@@ -2,6 +2,7 @@
 
 import copy
 
+import numpy as np
 import pytest
 import torch
 from hypothesis import given
@@ -151,3 +152,15 @@ def test_the_pairs_that_start_a_new_row_cannot_test_it():
     assert evaluate(warm_start(copy.deepcopy(model), train), train, test)["num_known_pairs"] == 0
     with pytest.raises(ValueError, match="held-out pairs"):
         evaluate(warm_start(model, data), train, test)
+
+
+@pytest.mark.parametrize("date", ["2024-01-31", np.datetime64("2024-01-31")])
+def test_dates_go_only_with_dates(date):
+    old = Interactions.from_ids(["ann", "ann"], ["tea", "jam"], [date] * 2).k_core(1)
+    both = old.append(Interactions.from_ids(["bob"], ["tea"], ["2024-02-01T00:00Z"]))
+    assert both.time.tolist() == [1_706_659_200 * 10**6] * 2 + [1_706_745_600 * 10**6]
+    in_seconds = Interactions.from_ids(["eve"], ["tea"], [1_706_832_000])
+    with pytest.raises(ValueError, match="old pairs' times are dates"):
+        both.append(in_seconds)
+    with pytest.raises(ValueError, match="new pairs' times are dates"):
+        in_seconds.append(both)

@@ -295,3 +295,22 @@ def test_a_checkpoint_knows_the_rate_of_each_group(tmp_path):
         run(*created(0.3), 2)
     assert run(*first, 2) == [0.4, 0.2]
     assert run(*created(0.4), 3) == [0.4, 0.2, 0.1]
+
+
+def test_each_call_draws_new_batches_unless_it_is_given_a_seed():
+    def first_users(model, **options):
+        drawn = []
+
+        def loss(model, edge_index, batch):
+            drawn.append(batch.users.tolist())
+            return triple_loss(model, edge_index, *batch, l2=0)
+
+        fit(model, TRAIN, 1, loss=loss, **OPTIONS, **options)
+        return tuple(drawn[0])
+
+    model = LightGCN(200, 4, 1)
+    batches = [first_users(model) for _ in range(3)]
+    assert len(set(batches)) == 3
+    assert first_users(model, seed=0) == first_users(Table()) == batches[0]
+    model.reset_parameters()
+    assert [first_users(model) for _ in range(3)] == batches

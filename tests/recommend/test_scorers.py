@@ -252,3 +252,10 @@ def test_threads_never_meet_a_module_in_training_mode():
     with ThreadPoolExecutor(4) as pool:
         assert [*pool.map(served.recommend, USERS[:8])] == [*map(served.recommend, USERS[:8])]
     assert module.training
+
+
+def test_exported_embeddings_leave_out_what_was_never_trained():
+    served = Recommender((U, V), TRAIN.select((TRAIN.pairs[0] != 0) & (TRAIN.pairs[1] != 79)))
+    (users, user_rows), (items, item_rows) = served.user_embeddings(), served.item_embeddings()
+    assert (users, items) == (USERS[1:], ITEMS[:-1])
+    assert_close(user_rows @ item_rows.t(), SCORES[1:, :-1])

@@ -63,4 +63,12 @@ def _times(old: Interactions, new: Interactions) -> np.ndarray | None:
             f"Only the {'new' if old.time is None else 'old'} pairs have times. Read both with "
             "'time', or both without"
         )
-    return np.concatenate(times) if times else None
+    kinds = {data.has_dates for data in parts}
+    if kinds == {True, False}:
+        raise ValueError(
+            f"The {'old' if old.has_dates else 'new'} pairs' times are dates, and the others' are "
+            "numbers of an unknown unit. Give both dates, or both numbers"
+        )
+    if not times:
+        return None
+    return np.concatenate(times).view("datetime64[us]") if True in kinds else np.concatenate(times)

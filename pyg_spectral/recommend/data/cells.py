@@ -85,7 +85,7 @@ def _distinct_values(column: Any) -> tuple[list[Any], np.ndarray]:
 def read_times(
     column: Any, kept: np.ndarray, time_format: str | None = None, decimal: str | None = None
 ) -> np.ndarray:
-    """Return the kept rows' numbers, or their dates as microseconds since 1970 in UTC."""
+    """Return the kept rows' numbers, or their dates as `datetime64[us]` in UTC."""
     if time_format is None and _is_arrow_text(column):
         column = _plain_times(column)
     times, rows = _kept_cells(column, kept, "time")
@@ -103,7 +103,7 @@ def read_times(
         )
         times = _parsed(cells, readings, rule)[rows]
     _check_no_gaps(int((~np.isfinite(times)).sum()))
-    return times.astype("datetime64[us]").view(np.int64) if times.dtype.kind == "M" else times
+    return times.astype("datetime64[us]") if times.dtype.kind == "M" else times
 
 
 def _plain_times(column: Any) -> Any:
@@ -116,7 +116,7 @@ def _plain_times(column: Any) -> Any:
     for kind in kinds if column.null_count == 0 else []:
         with contextlib.suppress(pa.ArrowInvalid):  # Python reads the rest, or names the cell.
             column[:1].cast(kind)  # A cast goes on after its first failure.
-            return column.cast(kind).cast(pa.int64())
+            return column.cast(kind)
     return column
 
 
@@ -190,19 +190,19 @@ def _parsed(cells: list[str], readings: Sequence[Callable[[str], Any]], rule: st
         values: list[Any] = []
         with contextlib.suppress(ValueError, OverflowError):
             values.extend(map(reading, cells))  # What was read before an error stays.
-            return np.array(values, np.int64 if values and type(values[0]) is int else np.float64)
+            return np.array(values, np.int64 if values and type(values[0]) is int else None)
         furthest = max(furthest, len(values) % len(cells))
     raise ValueError(f"{cells[furthest]!r} cannot be read. {rule}")
 
 
-def _iso_date(cell: str) -> int:
-    return _microseconds(datetime.datetime.fromisoformat(cell))
+def _iso_date(cell: str) -> np.datetime64:
+    return _in_utc(datetime.datetime.fromisoformat(cell))
 
 
-def _formatted_date(time_format: str, cell: str) -> int:
-    return _microseconds(datetime.datetime.strptime(cell, time_format.replace("%-", "%")))
+def _formatted_date(time_format: str, cell: str) -> np.datetime64:
+    return _in_utc(datetime.datetime.strptime(cell, time_format.replace("%-", "%")))
 
 
-def _microseconds(moment: datetime.datetime) -> int:
+def _in_utc(moment: datetime.datetime) -> np.datetime64:
     epoch = _EPOCH if moment.tzinfo is None else _EPOCH.replace(tzinfo=datetime.UTC)
-    return (moment - epoch) // _MICROSECOND
+    return np.datetime64((moment - epoch) // _MICROSECOND, "us")

@@ -37,7 +37,7 @@ class Interactions:
 
     Attributes:
         pairs: The pairs on the CPU, sorted by user and item.
-        time: Their times as a NumPy array, or None.
+        time: Their times as a NumPy array, or None. Dates are microseconds since 1970 in UTC.
         num_skipped: The rows of a file or frame that were left out for lack of an id.
 
     Example:
@@ -45,6 +45,8 @@ class Interactions:
         >>> data.pairs.tolist(), data.item_ids
         ([[0, 0, 1], [0, 1, 1]], ['jam', 'tea'])
     """
+
+    has_dates: bool | None = None  # whether `time` was given as dates; None where that is unknown
 
     def __init__(
         self,
@@ -71,6 +73,8 @@ class Interactions:
         self.time, self.num_skipped = None, 0
         if time is not None:
             times = read_times(time, np.ones(pairs.size(1), bool))
+            self.has_dates = times.dtype.kind == "M"
+            times = times.view(np.int64) if self.has_dates else times
             user, item = plain(pairs).long().cpu().numpy()
             row_keys = user << 32 | item
             order = row_keys.argsort()
@@ -181,10 +185,10 @@ class Interactions:
                     )
         return read(edges or "edge_index", rating, min_rating)
 
-    @staticmethod
-    def _of(pairs: Tensor, user_ids: Ids, item_ids: Ids, time: Any) -> "Interactions":
-        """Wrap pairs that are checked, sorted and distinct already."""
+    def _part(self, pairs: Tensor, user_ids: Ids, item_ids: Ids, time: Any) -> "Interactions":
+        """Wrap some of these pairs, which need no further check or sort."""
         data = object.__new__(Interactions)
+        data.has_dates = self.has_dates
         data.num_users, data.num_items = len(user_ids), len(item_ids)
         data.user_ids, data.item_ids = user_ids, item_ids
         data.pairs, data.time, data.num_skipped = pairs, time, 0
@@ -232,7 +236,8 @@ class Interactions:
         """Return these pairs and the new ones. Every user and item keeps its index.
 
         `Interactions` are matched by raw id, and new ids are numbered after the old ones. A tensor
-        holds indices. Either both have times or neither; a repeated pair keeps its earliest.
+        holds indices. Both must have the same kind of times: dates, numbers or none. A repeated
+        pair keeps its earliest time.
         """
         from pyg_spectral.recommend.data.appending import appended  # which imports this module
 
@@ -246,7 +251,7 @@ class Interactions:
         least = check_count(k, "k"), check_count(k if item_k is None else item_k, "item_k")
         core = self.select(cores.in_core(self.pairs.numpy(), self.num_users, self.num_items, least))
         renumbered = cores.without_unused(core.pairs.numpy(), self.user_ids, self.item_ids)
-        return self._of(*renumbered, core.time)
+        return self._part(*renumbered, core.time)
 
     def split_randomly(
         self, held_out: float = 0.2, seed: int = 0
@@ -300,7 +305,7 @@ class Interactions:
             )
         pairs = torch.from_numpy(self.pairs.numpy().compress(mask, axis=1))
         time = None if self.time is None else self.time[mask]
-        return self._of(pairs, self.user_ids, self.item_ids, time)
+        return self._part(pairs, self.user_ids, self.item_ids, time)
 
     def __repr__(self) -> str:
         return (

@@ -95,7 +95,8 @@ def fit(
             change.
         checkpoint_every: Epochs between checkpoints; by default 1, or a hundredth of the epochs if
             you left those out.
-        seed: Seeds the batches and torch's random numbers during training; by default 0. The
+        seed: Seeds the batches and torch's random numbers during training. By default it is the
+            number of times that the model was fitted before, so each call draws new batches. The
             model's initial weights depend on `torch.manual_seed` instead.
         progress: Whether to show a progress bar.
 
@@ -142,7 +143,9 @@ def fit(
         left_out = {}
     else:
         left_out = recipes.for_triple_loss(uncompiled(model), train, given)
-    chosen = recipes.combined(left_out, given)
+    earlier = fitted_data(model)
+    times_fitted = 0 if earlier is None else getattr(model, "times_fitted", 1)
+    chosen = recipes.combined({"seed": times_fitted, **left_out}, given)
     if checkpoint_every is None:
         checkpoint_every = max(chosen.epochs // 100, 1) if epochs is None else 1
     check_count(checkpoint_every, "checkpoint_every", least=1)
@@ -151,7 +154,7 @@ def fit(
     trainer = Trainer(
         model, train, chosen.lr, chosen.l2, chosen.betas, objective, optimizer, **sampling
     )
-    earlier, validation = fitted_data(model), None
+    validation = None
     if valid is not None:
         validation = Validation(trainer, train, valid, chosen.metric, earlier)
     seen, processes, run = all_seen(earlier, train), Processes.of(model), Progress()
@@ -171,8 +174,11 @@ def fit(
     if run.history and processes.rank == 0:
         print(f"Resuming from {checkpoint} after epoch {len(run.history)}", file=sys.stderr)
 
+    def mark_as_fitted() -> None:
+        model.fitted_on, model.times_fitted = seen, times_fitted + 1  # type: ignore[assignment]
+
     def after_epoch(record: Record) -> bool | None:
-        model.fitted_on = seen  # type: ignore[assignment]  # The callback may evaluate or copy it.
+        mark_as_fitted()  # The callback may evaluate or copy the model.
         return None if callback is None else callback(record)
 
     shows_bar = progress and processes.rank == 0
@@ -184,7 +190,7 @@ def fit(
             model.load_state_dict(run.best_weights)
     finally:  # An interrupted run has seen the pairs too.
         if run.history or trainer.has_stepped:
-            model.fitted_on = seen  # type: ignore[assignment]
+            mark_as_fitted()
     model.zero_grad()
     model.eval()
     return run.history
