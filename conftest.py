@@ -18,6 +18,6 @@ def _torch_in_docstring_examples(doctest_namespace):
 
 
 def pytest_collection_modifyitems(items):
-    """Start with the files that run other processes for a minute, so that no worker ends alone."""
-    slow = "test_knn.py", "test_ranks.py", "test_malformed.py"
+    """Start with the files that take up to a minute, so that no worker ends alone."""
+    slow = "test_knn.py", "test_ranks.py", "test_malformed.py", "test_graph_filter.py"
     items.sort(key=lambda item: item.path.name not in slow)

@@ -240,8 +240,9 @@ def test_sizes_that_do_not_describe_a_batch_are_refused(sizes):
 
 
 @pytest.mark.skipif("NUMBA_BOUNDSCHECK" in os.environ, reason="the checks are on already")
-def test_all_this_and_the_kernels_with_bounds_checks(tmp_path, pytestconfig):
-    env = {**os.environ, "NUMBA_BOUNDSCHECK": "1", "NUMBA_CACHE_DIR": str(tmp_path)}
+def test_all_this_and_the_kernels_with_bounds_checks(pytestconfig):
+    checked_kernels = pytestconfig.cache.mkdir("kernels with bounds checks")
+    env = {**os.environ, "NUMBA_BOUNDSCHECK": "1", "NUMBA_CACHE_DIR": str(checked_kernels)}
     env["OMP_NUM_THREADS"] = "1"  # An error in a parallel loop would be lost.
     chosen = __file__, "tests/gpu/test_kernels.py", "tests/kernels/test_primitives.py"
     command = [sys.executable, "-m", "pytest", "-q", *chosen, "-k", "not triton and not portable"]

@@ -6,6 +6,7 @@ from torch.testing import assert_close
 from torch_geometric.nn.conv.gcn_conv import gcn_norm
 from torch_geometric.utils import coalesce, to_undirected
 
+from pyg_spectral.graph.pairs import pair_keys
 from pyg_spectral.utils import bipartite_adjacency
 from tests.reference import dense, power
 
@@ -49,3 +50,10 @@ def test_threads_share_a_large_graph():
 def test_ids_that_need_long_keys():
     edges, _ = bipartite_adjacency(torch.tensor([[99_999, 0, 99_999], [99_999, 5, 99_999]]))
     assert edges[1].tolist() == [100_005, 199_999, 0, 99_999]
+
+
+@pytest.mark.parametrize("count", [0, 100, 5000])
+@pytest.mark.parametrize("sizes", [(1, 1), (50, 2048), (1 << 16, 1 << 16), (1 << 30, 1 << 30)])
+def test_pair_keys_are_sorted_and_distinct(count, sizes):
+    pairs = torch.stack([torch.randint(size, (count,)) for size in sizes]).repeat(1, 2)
+    assert pair_keys(pairs).tolist() == sorted({u << 32 | i for u, i in pairs.t().tolist()})

@@ -10,17 +10,36 @@ from torch import Tensor
 from pyg_spectral.kernels.cpu.runtime import Array, as_array, kernel, launch, threaded_kernel
 from pyg_spectral.kernels.memory import empty
 
+_DIGIT = 11  # bits that one pass sorts by
+_BUCKETS = 1 << _DIGIT
+
 
 def pair_keys(pairs: Tensor) -> Tensor:
     users, items = as_array(pairs)
-    # Sorting takes half the time where a pair fits 32 bits.
-    bits = int(items.max(initial=0)).bit_length()
-    is_short = int(users.max(initial=0)).bit_length() + bits <= 32
-    keys = users.astype(np.uint32 if is_short else np.int64)
-    keys <<= bits
+    user_bits, item_bits = (int(ids.max(initial=0)).bit_length() for ids in (users, items))
+    bits = user_bits + item_bits
+    keys = users.astype(np.uint32 if bits <= 32 else np.int64)  # half the bytes to move
+    keys <<= item_bits
     keys |= items.astype(keys.dtype, copy=False)
-    keys.sort()
-    return torch.from_numpy(_distinct_keys(keys, bits))
+    keys = np.sort(keys) if len(keys) < _BUCKETS else _radix_sorted(keys, bits)
+    return torch.from_numpy(_distinct_keys(keys, item_bits))
+
+
+@kernel
+def _radix_sorted(keys: Array, bits: int) -> Array:
+    """Sort keys of so many bits, overwriting them. NumPy takes five times as long on AMD."""
+    spare = np.empty_like(keys)
+    for shift in range(0, bits, _DIGIT):
+        starts = np.zeros(_BUCKETS + 1, np.int64)
+        for place in range(len(keys)):
+            starts[uint64((keys[place] >> shift & _BUCKETS - 1) + 1)] += 1
+        starts = starts.cumsum()
+        for place in range(len(keys)):
+            digit = uint64(keys[place] >> shift & _BUCKETS - 1)
+            spare[uint64(starts[digit])] = keys[place]
+            starts[digit] += 1
+        keys, spare = spare, keys
+    return keys
 
 
 @kernel

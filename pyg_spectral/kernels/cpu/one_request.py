@@ -22,6 +22,7 @@ MAX_WIDTH = 1 << 16  # Wider rows could overflow the 32-bit sums.
 _TILE = 64  # items that are bounded at once, one in each vector lane
 _QUERY_STEPS = 1 << 14  # A unit query is rounded to multiples of one over this.
 _LOWEST = np.finfo(np.float32).min
+_SCRAMBLER = np.uint64(2654435761)  # a prime, so its multiples visit every lane
 
 
 class Screen:
@@ -183,16 +184,20 @@ def _bound_threaded(parts: int, *args: Any) -> None:
 @kernel
 def _first_bar(upper: Array, errors: Array, k: int) -> np.float32:
     """Return a score that k items reach: the k-th best of each lane's best lower bound."""
-    lower, bar = np.full(_TILE, _LOWEST), _LOWEST
-    for first in range(0, len(upper) - _TILE + 1, _TILE):
-        for lane in range(_TILE):
-            item = uint64(first + lane)
+    lanes = _TILE * (min(4 * k, len(upper)) // _TILE + 1)
+    lower = np.full(lanes, _LOWEST)
+    for first in range(0, len(upper), lanes):
+        for lane in range(uint64(min(lanes, len(upper) - first))):
+            item = uint64(first) + lane
             lower[lane] = max(lower[lane], upper[item] - np.float32(2) * errors[item])
-    for value in lower:
-        reached = np.int32(0)
-        for lane in range(_TILE):
-            reached = np.int32(reached + (lower[lane] >= value))
-        bar = max(bar, value if reached >= k else _LOWEST)
+    bar, too_high = _LOWEST, np.float32(np.inf)
+    for attempt in range(lanes):  # A bisection, on values in a scrambled order.
+        value = lower[uint64(attempt) * _SCRAMBLER % uint64(lanes)]
+        if bar < value < too_high:
+            reached = np.int32(0)
+            for lane in range(lanes):
+                reached = np.int32(reached + (lower[lane] >= value))
+            bar, too_high = (value, too_high) if reached >= k else (bar, value)
     return bar
 
 

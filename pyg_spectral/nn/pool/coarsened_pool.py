@@ -9,7 +9,7 @@ from torch_geometric.utils import cumsum, scatter
 
 from pyg_spectral._checks import INDEX_LIMIT, count_graphs
 from pyg_spectral._compat import is_transformed
-from pyg_spectral._modes import at_least_float32, working_dtype
+from pyg_spectral._modes import at_least_float32, for_product, working_dtype
 from pyg_spectral.coarsening import CoarsenedData, Hierarchy
 from pyg_spectral.coarsening.data import graph_attributes
 from pyg_spectral.graph import Graph, recipes
@@ -83,7 +83,10 @@ class CoarsenedPool(HierarchyLayer):
         operator, dtype = self._prepared_membership(x, hierarchy, level, coarse), working_dtype(x)
         takes_mean = isinstance(self.aggr_module, MeanAggregation)
         matrix = operator.matrix(recipes.averaging() if takes_mean else recipes.adjacency(), dtype)
-        out = (cluster_max if takes_max else multiply)(matrix, at_least_float32(x))
+        if takes_max:
+            out = cluster_max(matrix, at_least_float32(x))
+        else:
+            out = multiply(matrix, for_product(x))
         return self._contiguous_output(out.to(x.dtype))
 
     def aggregate(

@@ -2,7 +2,7 @@ from typing import Any
 
 from torch import Tensor
 
-from pyg_spectral._modes import at_least_float32, working_dtype
+from pyg_spectral._modes import at_least_float32, for_product, working_dtype
 from pyg_spectral.coarsening import CoarsenedData, Hierarchy
 from pyg_spectral.graph import Graph, recipes
 from pyg_spectral.nn.pool.base import HierarchyLayer, as_hierarchy, is_sampling_matrix
@@ -50,7 +50,7 @@ class CoarsenedUnpool(HierarchyLayer):
             return self.propagate(edges.flip(0), x=at_least_float32(x), size=size[::-1]).to(x.dtype)
         operator = self._prepared_membership(x, hierarchy, fine, level)
         matrix = operator.matrix(recipes.adjacency(axis=0), working_dtype(x))
-        out = multiply(matrix, at_least_float32(x))
+        out = multiply(matrix, for_product(x))
         return self._contiguous_output(out.to(x.dtype))
 
     def __repr__(self) -> str:

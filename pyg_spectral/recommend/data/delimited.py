@@ -166,10 +166,12 @@ def _check_header_is_single(ids: dict[str, pa.DictionaryArray], names: list[str]
     """Joined files repeat the header, and each may have its columns in another order."""
     # Blank names, and the numbers of a data frame's unnamed columns, could be data.
     words = pc.utf8_lower(pa.array([name for name in names if name.strip("0123456789")], "string"))
-    are_names = [
-        pc.is_in(pc.utf8_lower(pc.utf8_trim_whitespace(own.dictionary)), words).take(own.indices)
-        for own in ids.values()
-    ]
+    are_names = []
+    for own in ids.values():
+        is_name = pc.is_in(pc.utf8_lower(pc.utf8_trim_whitespace(own.dictionary)), words)
+        if not pc.any(is_name).as_py():
+            return
+        are_names.append(is_name.take(own.indices))
     if pc.any(pc.and_(*are_names)).as_py():
         raise ValueError(
             f"The header {names} recurs among the rows, as in joined files. Remove its repeats, "

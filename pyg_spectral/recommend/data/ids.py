@@ -86,7 +86,7 @@ class Ids(Sequence[RawId]):
         return torch.tensor(found, dtype=torch.long, device="cpu")
 
     def at(self, indices: list[int]) -> list[RawId]:
-        return [*map(self._values.__getitem__, indices)]
+        return [*map(self._values.__getitem__, indices)] if self.is_named else [*indices]
 
     def subset(self, kept: np.ndarray) -> "Ids":
         """Return the ids that a boolean mask marks."""

@@ -75,10 +75,9 @@ class Interactions:
             times = read_times(time, np.ones(pairs.size(1), bool))
             self.has_dates = times.dtype.kind == "M"
             times = times.view(np.int64) if self.has_dates else times
-            user, item = plain(pairs).long().cpu().numpy()
-            row_keys = user << 32 | item
-            order = row_keys.argsort()
-            starts = np.flatnonzero(np.diff(row_keys[order], prepend=-1))
+            user, item = plain(pairs).long().cpu()
+            row_keys, order = map(Tensor.numpy, (user * self.num_items + item).sort())
+            starts = np.flatnonzero(np.diff(row_keys, prepend=-1))
             self.time = np.minimum.reduceat(times[order], starts)
 
     @classmethod
