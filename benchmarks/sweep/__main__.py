@@ -51,8 +51,9 @@ def measure(build: Callable, argument: object, pause: float = 0) -> Cell | None:
         result = work()
         times = [time.perf_counter() - start]
         results.append(copy.deepcopy(result))
-        if times[0] < _SLOW or work is race.ours:  # Our first call may compile kernels.
-            times = timeit.repeat(work, number=1, repeat=1 if times[0] > 0.3 else 2)
+        if times[0] < _SLOW or work is race.ours:  # Our first two calls may compile kernels.
+            is_long = times[0] > 0.3 and work is not race.ours
+            times = timeit.repeat(work, number=1, repeat=1 if is_long else 2)
             times += timeit.repeat(work, number=1, repeat=min(int(_SECONDS / min(times)), 40))
         seconds.append(statistics.median_low(times))
         time.sleep(pause)
