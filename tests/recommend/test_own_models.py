@@ -314,3 +314,14 @@ def test_each_call_draws_new_batches_unless_it_is_given_a_seed():
     assert first_users(model, seed=0) == first_users(Table()) == batches[0]
     model.reset_parameters()
     assert [first_users(model) for _ in range(3)] == batches
+    model.reset_parameters()
+    assert [first_users(model, seed=seed) for seed in (1, 0, None)][-1] == batches[2]
+
+
+def test_the_fit_after_a_resumed_one_is_that_after_an_uninterrupted_one(tmp_path):
+    whole, resumed = LightGCN(200, 4, 1), LightGCN(200, 4, 1)
+    fit(whole, TRAIN, 1, **OPTIONS)
+    for model in whole, resumed:
+        fit(model, TRAIN, 1, checkpoint=tmp_path / "second.pt", **OPTIONS)
+        fit(model, TRAIN, 1, **OPTIONS)
+    assert_close(resumed.state_dict(), whole.state_dict(), rtol=0, atol=0)

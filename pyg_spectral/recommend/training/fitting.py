@@ -95,9 +95,9 @@ def fit(
             change.
         checkpoint_every: Epochs between checkpoints; by default 1, or a hundredth of the epochs if
             you left those out.
-        seed: Seeds the batches and torch's random numbers during training. By default it is the
-            number of times that the model was fitted before, so each call draws new batches. The
-            model's initial weights depend on `torch.manual_seed` instead.
+        seed: Seeds the batches and torch's random numbers during training. By default it is 0, or
+            one more than the largest seed that the model was fitted with, so each call draws new
+            batches. The model's initial weights depend on `torch.manual_seed` instead.
         progress: Whether to show a progress bar.
 
     Returns:
@@ -144,8 +144,8 @@ def fit(
     else:
         left_out = recipes.for_triple_loss(uncompiled(model), train, given)
     earlier = fitted_data(model)
-    times_fitted = 0 if earlier is None else getattr(model, "times_fitted", 1)
-    chosen = recipes.combined({"seed": times_fitted, **left_out}, given)
+    used_seed = -1 if earlier is None else getattr(model, "largest_seed", 0)
+    chosen = recipes.combined({"seed": (used_seed + 1) % 2**63, **left_out}, given)
     if checkpoint_every is None:
         checkpoint_every = max(chosen.epochs // 100, 1) if epochs is None else 1
     check_count(checkpoint_every, "checkpoint_every", least=1)
@@ -175,7 +175,8 @@ def fit(
         print(f"Resuming from {checkpoint} after epoch {len(run.history)}", file=sys.stderr)
 
     def mark_as_fitted() -> None:
-        model.fitted_on, model.times_fitted = seen, times_fitted + 1  # type: ignore[assignment]
+        model.fitted_on = seen  # type: ignore[assignment]
+        model.largest_seed = max(used_seed, chosen.seed)  # type: ignore[assignment]
 
     def after_epoch(record: Record) -> bool | None:
         mark_as_fitted()  # The callback may evaluate or copy the model.
