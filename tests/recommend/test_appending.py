@@ -164,3 +164,12 @@ def test_dates_go_only_with_dates(date):
         both.append(in_seconds)
     with pytest.raises(ValueError, match="new pairs' times are dates"):
         in_seconds.append(both)
+
+
+def test_times_of_an_unknown_kind_are_dates_only_if_they_can_be():
+    dates = Interactions.from_ids(["bob"], ["tea"], ["2024-02-01"])
+    whole, fractional = (Interactions.from_ids(["ann"], ["tea"], [time]) for time in (7, 7.5))
+    del whole.has_dates, fractional.has_dates  # as in a pickle of 0.2.0
+    assert whole.append(dates).time.tolist() == [7, 1_706_745_600 * 10**6]
+    with pytest.raises(ValueError, match="new pairs' times are dates"):
+        fractional.append(dates)

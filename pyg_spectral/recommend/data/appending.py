@@ -63,12 +63,13 @@ def _times(old: Interactions, new: Interactions) -> np.ndarray | None:
             f"Only the {'new' if old.time is None else 'old'} pairs have times. Read both with "
             "'time', or both without"
         )
-    kinds = {data.has_dates for data in parts}
-    if kinds == {True, False}:
+    if not times:
+        return None
+    # Pickles of 0.2.0 do not say whether their times are dates, but only int64 can be.
+    kinds = {data.has_dates for data in parts} | {False for own in times if own.dtype != np.int64}
+    if {True, False} <= kinds:
         raise ValueError(
             f"The {'old' if old.has_dates else 'new'} pairs' times are dates, and the others' are "
             "numbers of an unknown unit. Give both dates, or both numbers"
         )
-    if not times:
-        return None
     return np.concatenate(times).view("datetime64[us]") if True in kinds else np.concatenate(times)

@@ -38,6 +38,8 @@ class Interactions:
     Attributes:
         pairs: The pairs on the CPU, sorted by user and item.
         time: Their times as a NumPy array, or None. Dates are microseconds since 1970 in UTC.
+        has_dates: Whether the times are dates or plain numbers; None if there are none, or if that
+            is unknown.
         num_skipped: The rows of a file or frame that were left out for lack of an id.
 
     Example:
@@ -46,7 +48,7 @@ class Interactions:
         ([[0, 0, 1], [0, 1, 1]], ['jam', 'tea'])
     """
 
-    has_dates: bool | None = None  # whether `time` was given as dates; None where that is unknown
+    has_dates: bool | None = None
 
     def __init__(
         self,
