@@ -92,13 +92,16 @@ def _matrix_product(
     # The sum is added to what `out` holds, so an addend that is `out` must come first.
     (beta, start), *others = sorted(addends, key=lambda a: a[1] is not out) or [(0, out)]
     size = out.size(0), x.size(0)
-    # cuSPARSE takes unsorted and repeated columns, but no more entries than the matrix has places.
+    # cuSPARSE takes unsorted columns, but no more entries than the matrix has places. Its manual
+    # does not promise that repeated entries add up; PyG's `EdgeIndex.matmul` relies on that too.
     if x.device.type in _CSR_DEVICES and 0 < len(values) <= math.prod(size):
         _silence_csr_warning()
         arrays = rows.offsets, rows.columns.contiguous(), values.contiguous()
         matrix = torch.sparse_csr_tensor(*arrays, size, device=x.device, check_invariants=False)
         x = x if _is_aligned_block(x) else x.clone(memory_format=torch.contiguous_format)
         total = out if _is_aligned_block(out) else out.new_empty(out.shape)
+        # As in torch's own product, a NaN in unwritten memory is not left for `beta=0` to remove.
+        start = start if addends else total.zero_()
         torch.addmm(start, matrix, x, beta=beta, alpha=scale, out=total)
         if total is not out:
             out.copy_(total)

@@ -80,6 +80,20 @@ def test_cusparse_gets_only_aligned_blocks(backend, monkeypatch):
     assert [block.data_ptr() % 16 for block in blocks] == [0, 0]
 
 
+@pytest.mark.parametrize("backend", ["portable"], indirect=True)
+@pytest.mark.parametrize("is_contiguous", [False, True])
+def test_cusparse_reads_no_unwritten_memory(backend, monkeypatch, is_contiguous):
+    def literal(start, matrix, x, *, beta, alpha, out):
+        return out.copy_(beta * start + alpha * (matrix @ x))
+
+    monkeypatch.setattr(torch, "addmm", literal)
+    edges, weight = messy_graph(dtype=torch.float64)
+    x, out = torch.randn(12, 2, 3, device=DEVICE).double().unbind(1)
+    out = (out.contiguous() if is_contiguous else out).fill_(torch.nan)
+    expected = dense(edges, weight, 12).t().to(DEVICE) @ x
+    assert_close(matrix_of(edges, weight, (12, 12)).step(x, out=out), expected)
+
+
 @pytest.mark.parametrize("backend", ["triton"], indirect=True)
 def test_mini_batches_compile_a_handful_of_variants(backend, monkeypatch):
     from pyg_spectral.kernels.gpu import products
