@@ -62,6 +62,19 @@ def assert_async(condition: Tensor, message: str) -> None:
         _assert_now(condition, message)
 
 
+map_leaves = _find(
+    torch,
+    "utils._pytree.tree_map_only",
+    lambda kind, function, content: content,
+    "a checkpoint whose optimiser holds NumPy's numbers does not load",
+)
+
+
+def uncompiled(model: Any) -> Any:
+    """Return the module that `torch.compile` wrapped, which has the class and the attributes."""
+    return getattr(model, "_orig_mod", model)
+
+
 def is_transformed() -> bool:
     """Tell whether `torch.func` or forward-mode differentiation is at work."""
     return _functorch_is_active() or getattr(forward_ad, "_current_level", -1) >= 0

@@ -50,6 +50,16 @@ def test_torch_check():
     assert _compat.assume is torch._check
 
 
+def test_torch_pytree_tree_map_only():
+    assert _compat.map_leaves(int, str, {"a": [(1, 2.0)]}) == {"a": [("1", 2.0)]}
+
+
+def test_torch_orig_mod():
+    module = torch.nn.ReLU()
+    assert _compat.uncompiled(torch.compile(module, backend="eager")) is module
+    assert _compat.uncompiled(module) is module
+
+
 def test_torch_tensor_version():
     x = torch.ones(2)
     before = _compat.version_counter(x)
@@ -167,6 +177,9 @@ def test_no_other_module_uses_a_private_name_that_the_package_does_not_define():
                 own.add(getattr(node, "attr", None) or node.id)
             elif isinstance(node, ast.Attribute) and node.attr[0] == "_" != node.attr[1]:
                 used.add((path.name, node.attr))
+            elif isinstance(node, ast.ImportFrom) and not node.module.startswith("pyg_spectral"):
+                names = *node.module.split("."), *(alias.name for alias in node.names)
+                used |= {(path.name, name) for name in names if name[0] == "_" != name[1]}
     assert {(file, name) for file, name in used if name not in own} == set()
 
 

@@ -7,17 +7,13 @@ from torch import Tensor
 from torch_geometric.nn import LightGCN
 from torch_geometric.utils import to_torch_csr_tensor
 
+from pyg_spectral._compat import uncompiled
 from pyg_spectral.builders.bipartite import bipartite_adjacency
 from pyg_spectral.graph import GraphOperator
 from pyg_spectral.nn import SoftmaxLightGCN
 from pyg_spectral.nn.models.base import EmbeddingModel, evaluating
 from pyg_spectral.recommend.data.interactions import Interactions
 from pyg_spectral.recommend.fitted import check_same_ids, fitted_data
-
-
-def uncompiled(model: Any) -> Any:
-    """Return the module that `torch.compile` wrapped, which has the class and the attributes."""
-    return getattr(model, "_orig_mod", model)
 
 
 def is_ours(model: Any) -> bool:

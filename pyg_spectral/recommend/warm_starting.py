@@ -6,12 +6,12 @@ import torch
 from torch import Tensor
 
 from pyg_spectral._checks import first_true
+from pyg_spectral._compat import uncompiled
 from pyg_spectral._modes import at_least_float32
 from pyg_spectral.recommend.data.ids import Ids
 from pyg_spectral.recommend.data.interactions import Interactions, as_interactions
 from pyg_spectral.recommend.data.matching import indices_in, is_among
 from pyg_spectral.recommend.fitted import fitted_data
-from pyg_spectral.recommend.models import uncompiled
 
 Model = TypeVar("Model", bound=torch.nn.Module)
 

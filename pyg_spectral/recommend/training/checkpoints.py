@@ -15,12 +15,11 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.optim import Optimizer
-from torch.utils._pytree import tree_map_only
 
+from pyg_spectral._compat import map_leaves, uncompiled
 from pyg_spectral.nn.models.base import EmbeddingModel
 from pyg_spectral.recommend import storage
 from pyg_spectral.recommend.data.interactions import Interactions
-from pyg_spectral.recommend.models import uncompiled
 from pyg_spectral.recommend.training.recipes import Recipe
 
 # What makes two models train alike, beside their class, their shapes and their buffers.
@@ -102,7 +101,7 @@ def _plain(values: dict[Any, Any]) -> dict[Any, Any]:
 
 def _without_numpy(content: Any) -> Any:
     """Turn NumPy's scalars, which a search over rates gives, into numbers that load safely."""
-    return tree_map_only(np.generic, lambda value: value.item(), content)
+    return map_leaves(np.generic, lambda value: value.item(), content)
 
 
 def digest_of(tensor: Tensor) -> str:

@@ -11,11 +11,11 @@ from torch import Tensor
 from torch.optim import Optimizer
 
 from pyg_spectral._checks import check_count
+from pyg_spectral._compat import uncompiled
 from pyg_spectral._distributed import Processes
 from pyg_spectral.nn import ShardedLightGCN
 from pyg_spectral.recommend.data.interactions import Interactions, as_interactions
 from pyg_spectral.recommend.fitted import all_seen, fitted_data
-from pyg_spectral.recommend.models import uncompiled
 from pyg_spectral.recommend.training import checkpoints, recipes
 from pyg_spectral.recommend.training.checkpoints import Checkpoint, Progress
 from pyg_spectral.recommend.training.loop import Record, run_epochs
