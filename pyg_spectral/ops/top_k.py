@@ -14,7 +14,10 @@ from pyg_spectral.graph.pairs import count_sides, pair_keys
 
 _FEW_USERS = 128  # for fewer, sorting and tiling the items takes longer than scoring them
 _DEVICE_TILE = 1 << 14  # scores for each of `batch_size` users
-_MAX_RESULTS = 1 << 30
+
+
+def check_num_results(num_users: int, k: int) -> None:
+    check_count(num_users * k, "users times k", most=1 << 30)
 
 
 class BestItems:
@@ -33,7 +36,7 @@ class BestItems:
         self, size: tuple[int, int], k: int, items: Tensor, exclude: OptTensor, like: Tensor
     ) -> None:
         self.k = check_count(k, "k", least=1)
-        check_count(size[0] * self.k, "users times k", most=_MAX_RESULTS)
+        check_num_results(size[0], self.k)
         shape = size[0], max(min(self.k, len(items)), 1)
         self._best = like.new_full(shape, -torch.inf), items.new_full(shape, -1)
         self._items, self._seen = items, _seen_columns(size, items, exclude)

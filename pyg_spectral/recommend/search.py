@@ -11,7 +11,7 @@ from torch_geometric.typing import OptTensor
 from pyg_spectral import kernels
 from pyg_spectral._checks import check_count
 from pyg_spectral.kernels.cpu.one_request import MAX_WIDTH, Screen, pair_scores
-from pyg_spectral.ops.top_k import checked_embeddings, top_k
+from pyg_spectral.ops.top_k import check_num_results, checked_embeddings, top_k
 
 OneList: TypeAlias = tuple[np.ndarray, np.ndarray]  # scores and items, the best first
 Lists: TypeAlias = tuple[Tensor, Tensor]  # the same as `[users, k]`, padded with -inf and -1
@@ -143,7 +143,7 @@ def best_of_pairs(pairs: Tensor, scores: Tensor, num_users: int, k: int) -> List
 
 
 def no_lists(num_users: int, k: int, dtype: torch.dtype) -> Lists:
-    check_count(num_users * k, "users times k", most=1 << 30)
+    check_num_results(num_users, k)
     scores = torch.full((num_users, k), -torch.inf, dtype=dtype, device="cpu")
     return scores, torch.full((num_users, k), -1, device="cpu")
 
