@@ -159,7 +159,7 @@ def test_cells_keep_their_text(read, content, options, pairs):
         (CLEAN, {"item": "item", "header": False}, "as positions"),
         (CLEAN, {"item": 2}, "header=True"),
         (CLEAN.encode("utf-16-le").replace(b"\xe9", b"e"), {}, "'encoding'"),
-        (gzip.compress(CLEAN.encode())[:-9], {"name": "r.csv.gz"}, "cannot be unpacked"),
+        (gzip.compress(CLEAN.encode(), mtime=0)[:-9], {"name": "r.csv.gz"}, "cannot be unpacked"),
         ("AK,04X\nA2,0440\nA3,0446\nA4,0449\n", {}, r"\['AK', '04X'\] could be column names"),
         ("who,what,2023\n1,2,3\n4,5,6\n", {}, r"\['who', 'what', '2023'\] could be"),
         ("Made,2024-01-05,\nwho,what,stars\n1,2,3\n4,5,6\n", {}, "could be column names"),
